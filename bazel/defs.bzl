@@ -1,0 +1,15 @@
+"""Macros that the whole tree shares."""
+
+# For code that is never hot: it compiles in about half the time.
+UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def unit_test(name, srcs, deps, tags = [], **attributes):
+    """A GoogleTest binary. The tag `unit` selects it for the sanitizer runs."""
+    native.cc_test(
+        name = name,
+        srcs = srcs,
+        copts = UNOPTIMISED,
+        tags = tags + ["unit"],
+        deps = deps + ["//bazel:gtest_main"],
+        **attributes
+    )
