@@ -1,0 +1,33 @@
+#pragma once
+
+#include "rvt/mutant.h"
+#include "rvt/types.h"
+
+namespace softrvt::rvt {
+
+// In both budgets a packet counts as its payload and this much more, for a socket's bookkeeping.
+inline constexpr uint32_t kPacketOverheadBytes = 512;
+
+struct Config {
+  // The most unacknowledged request bytes for one destination. The window shrinks on loss.
+  uint32_t send_window_bytes = 1 << 20;
+  // The most bytes that this engine has asked for at once, as READ responses and TID data.
+  uint32_t sink_budget_bytes = 2 << 20;
+  // When QPs have waited this long on a budget that does not move, its bytes are taken as lost.
+  Duration budget_patience = std::chrono::milliseconds(100);
+
+  // A floor under every ACK timeout but 0 (RC-34), for a peer that may be descheduled.
+  Duration min_ack_timeout{0};
+  // Runs no ACK or TID timer that could fail a connection, for a peer stopped in a debugger.
+  bool never_give_up = false;
+
+  // Holds back the completion of each SEND or WRITE, so that a reply can overtake it.
+  Duration send_completion_delay{0};
+
+  // Standard RoCEv2: a peer's source port means nothing, and its IPv4 ID is solved for (RC-06).
+  bool standard_roce = false;
+
+  Mutant mutant = Mutant::kNone;
+};
+
+}  // namespace softrvt::rvt

@@ -1,0 +1,33 @@
+// What the engine needs from its driver. No method may call back into the engine.
+#pragma once
+
+#include "rvt/verbs.h"
+
+namespace softrvt::rvt {
+
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  // The one door to the user's memory. The engine holds a reference to `mr` during each call,
+  // except that MrId{0} stands for inline data being posted. False means the memory is not there.
+  virtual bool ReadMemory(MrId mr, uint64_t address, MutableBytes into) = 0;
+  virtual bool WriteMemory(MrId mr, uint64_t address, Bytes from) = 0;  // last 8 bytes last (RC-50)
+
+  // Atomically applies kCompareSwap, kFetchAdd or kAtomicWrite to an aligned 64-bit word.
+  // Returns the value before.
+  virtual std::optional<uint64_t> UpdateWord(MrId mr, uint64_t address, Operation operation,
+                                             uint64_t swap_or_add, uint64_t compare) = 0;
+
+  // `owner` is what the CQ, QP or SRQ was created with.
+  virtual void OnCompletionEvent(void* owner) = 0;
+  virtual void OnAsyncEvent(AsyncEvent event, void* owner) = 0;
+
+  // For keys and connection identifiers.
+  virtual uint64_t Random() = 0;
+
+  // The GID that stands in a UD receive's GRH for an address that carried the packet.
+  virtual IpAddress GidOf(const IpAddress& carrier) { return carrier; }
+};
+
+}  // namespace softrvt::rvt

@@ -1,0 +1,139 @@
+#include "rvt/wire/icrc.h"
+
+#include <isa-l/crc.h>
+
+#include <algorithm>
+
+#include "rvt/wire/bytes.h"
+#include "rvt/wire/header.h"
+
+namespace softrvt::rvt {
+namespace {
+
+constexpr size_t kIpv4Bytes = 20, kIpv6Bytes = 40, kUdpBytes = 8;
+constexpr uint8_t kUdpProtocol = 17, kHopLimit = 64;
+
+// Writes the headers with ones in every field that may change on the way (RC-03).
+size_t WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
+  const size_t udp_length = kUdpBytes + packet_bytes;
+  const uint8_t* source = route.source.ip.bytes.data();
+  const uint8_t* destination = route.destination.ip.bytes.data();
+  uint8_t* udp = to;
+  if (route.destination.ip.is_v4()) {
+    Store32(to, 0x45ff0000 | (kIpv4Bytes + udp_length));
+    Store32(to + 4, 0x00004000);  // ID 0, DF
+    Store32(to + 8, 0xff00ffff | kUdpProtocol << 16);
+    std::memcpy(to + 12, source + 12, 4);
+    std::memcpy(to + 16, destination + 12, 4);
+    udp += kIpv4Bytes;
+  } else {
+    Store32(to, 0x6fffffff);
+    Store32(to + 4, udp_length << 16 | kUdpProtocol << 8 | 0xff);
+    std::memcpy(to + 8, source, 16);
+    std::memcpy(to + 24, destination, 16);
+    udp += kIpv6Bytes;
+  }
+  Store32(udp, uint32_t{route.source.port} << 16 | kRocePort);
+  Store32(udp + 4, udp_length << 16 | 0xffff);
+  return udp + kUdpBytes - to;
+}
+
+uint32_t ComputeIcrc(const Route& route, Bytes packet) {
+  // A small packet is copied behind the pseudo-header whole: each call to the CRC has a fixed cost.
+  constexpr size_t kSmallPacket = 192;
+  uint8_t head[8 + kMaxNetworkHeaderBytes + kSmallPacket];
+  std::memset(head, 0xff, 8);
+  uint8_t* bth = head + 8 + WriteMaskedHeaders(route, packet.size(), head + 8);
+  const size_t covered = packet.size() - kIcrcBytes;
+  const size_t copied = covered <= kSmallPacket ? covered : kBthBytes;
+  std::memcpy(bth, packet.data(), copied);
+  bth[4] = 0xff;
+  const uint32_t crc = crc32_gzip_refl(0, head, bth + copied - head);
+  return copied == covered ? crc : crc32_gzip_refl(crc, &packet[copied], covered - copied);
+}
+
+uint32_t StoredIcrc(Bytes packet) { return LoadLittle32(packet.last(kIcrcBytes).data()); }
+
+// Polynomials modulo the CRC's, bit-reflected as the CRC is: the top bit is x^0.
+constexpr uint32_t kPolynomial = 0xedb88320, kOne = 1U << 31, kX = kOne >> 1;
+constexpr uint32_t kInverseOfX = kPolynomial << 1 | 1;
+
+constexpr uint32_t Multiply(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  for (; a != 0; a <<= 1) {
+    product ^= b & -(a >> 31);
+    b = b >> 1 ^ (kPolynomial & -(b & 1));
+  }
+  return product;
+}
+
+// base^(32 n) for any n that a packet's length in words can be, in two look-ups.
+class WordPowers {
+ public:
+  constexpr explicit WordPowers(uint32_t base) {
+    for (int i = 0; i < 5; ++i) base = Multiply(base, base);
+    low_[0] = high_[0] = kOne;
+    for (size_t i = 1; i < kSize; ++i) low_[i] = Multiply(low_[i - 1], base);
+    const uint32_t stride = Multiply(low_[kSize - 1], base);
+    for (size_t i = 1; i < kSize; ++i) high_[i] = Multiply(high_[i - 1], stride);
+  }
+  uint32_t operator[](size_t n) const {
+    return Multiply(low_[n % kSize], high_[n / kSize % kSize]);
+  }
+
+ private:
+  static constexpr size_t kSize = 129;
+  uint32_t low_[kSize]{};
+  uint32_t high_[kSize]{};
+};
+
+constexpr WordPowers kForwards(kX), kBackwards(kInverseOfX);
+
+// The CRC is linear: a change in the ID reaches it shifted by the words from there to the end.
+size_t WordsFromIpId(Bytes packet) {
+  return (kIpv4Bytes - 4 + kUdpBytes + packet.size() - kIcrcBytes) / 4;
+}
+
+}  // namespace
+
+size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
+  const size_t size = WriteMaskedHeaders(route, packet_bytes, to);
+  Store16(to + size - 2, 0);  // no UDP checksum
+  if (route.destination.ip.is_v4()) {
+    to[1] = 0;
+    to[8] = kHopLimit;
+    Store16(to + 10, 0);
+    uint32_t sum = 0;
+    for (size_t i = 0; i < kIpv4Bytes; i += 2) sum += Load16(to + i);
+    while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+    Store16(to + 10, ~sum);
+  } else {
+    Store32(to, 0x60000000);
+    to[7] = kHopLimit;
+  }
+  return size;
+}
+
+void SealIcrc(const Route& route, MutableBytes packet) {
+  StoreLittle32(packet.last(kIcrcBytes).data(), ComputeIcrc(route, packet));
+}
+
+bool IcrcMatches(const Route& route, Bytes packet) {
+  return packet.size() >= kBthBytes + kIcrcBytes &&
+         ComputeIcrc(route, packet) == StoredIcrc(packet);
+}
+
+void MoveIcrcToIpId(uint16_t id, MutableBytes packet) {
+  const uint32_t change = Multiply(__builtin_bswap16(id), kForwards[WordsFromIpId(packet)]);
+  StoreLittle32(packet.last(kIcrcBytes).data(), StoredIcrc(packet) ^ change);
+}
+
+std::optional<uint16_t> SolveIpId(const Route& route, Bytes packet) {
+  if (packet.size() < kBthBytes + kIcrcBytes || packet.size() % 4 != 0) return std::nullopt;
+  const uint32_t change = ComputeIcrc(route, packet) ^ StoredIcrc(packet);
+  const uint32_t word = Multiply(change, kBackwards[WordsFromIpId(packet)]);
+  if (word > 0xffff) return std::nullopt;
+  return __builtin_bswap16(word);
+}
+
+}  // namespace softrvt::rvt
