@@ -1,0 +1,77 @@
+// What the libc shim and the provider know of each other. The shim is preloaded and links only
+// libc; the provider, which may be loaded much later, finds it through softrvt_shim().
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstddef>
+
+namespace softrvt::shim {
+
+// One open() of an emulated device node, shared by every descriptor duplicated from it.
+class OpenFile {
+ public:
+  // Serves write(). `fd` is the descriptor that the program used. May block. Returns the count, or
+  // a negated errno.
+  virtual ssize_t Write(int fd, const void* bytes, size_t count) = 0;
+  // The last descriptor has been closed and no Write is running. The file may delete itself.
+  virtual void Release() = 0;
+
+ protected:
+  ~OpenFile() = default;
+};
+
+class DeviceNode {
+ public:
+  // Returns a real descriptor, which the program then owns and may poll, and sets `file`; or
+  // returns a negated errno. The shim applies O_CLOEXEC and O_NONBLOCK, and makes fstat report a
+  // character device.
+  virtual int Open(OpenFile*& file) = 0;
+
+ protected:
+  ~DeviceNode() = default;
+};
+
+enum class Node {
+  kVerbs,              // /dev/infiniband/uverbs0
+  kConnectionManager,  // /dev/infiniband/rdma_cm
+};
+
+// The provider as a whole.
+class Guest {
+ public:
+  // Bracket the renumbering of a private descriptor, during which none may be in use.
+  virtual void Pause() = 0;
+  virtual void Resume() = 0;
+  // The process is about to end without running its exit handlers.
+  virtual void OnImmediateExit() = 0;
+
+ protected:
+  ~Guest() = default;
+};
+
+class Shim {
+ public:
+  virtual void SetGuest(Guest* guest) = 0;
+  virtual void SetNode(Node node, DeviceNode* device) = 0;  // until then, opening it gives ENODEV
+
+  // The file behind one of the program's descriptors, or null. Only for comparing with known files.
+  virtual OpenFile* FileOf(int fd) = 0;
+  // Gives the program's descriptor `fd` a file, as opening a node does. False if out of memory.
+  virtual bool Adopt(int fd, OpenFile* file) = 0;
+
+  // Makes a descriptor private: the program cannot close it, and if the program asks dup2 for its
+  // number it moves, and `fd` is updated. A forked child has it closed, and `fd` set to -1.
+  // Use PrivateFd rather than these two.
+  virtual void Hide(std::atomic<int>& fd) = 0;
+  virtual void CloseHidden(std::atomic<int>& fd) = 0;
+
+ protected:
+  ~Shim() = default;
+};
+
+// The shim of this process, or null if it was not preloaded.
+Shim* Find();
+
+}  // namespace softrvt::shim
