@@ -1,0 +1,13 @@
+#include "cli/subcommands.h"
+
+namespace softrvt::cli {
+namespace {
+
+void AddSubcommands([[maybe_unused]] Command program) {}
+
+}  // namespace
+}  // namespace softrvt::cli
+
+int main(int argc, char** argv) {
+  return softrvt::cli::Command::Main(argc, argv, softrvt::cli::AddSubcommands);
+}

@@ -1,0 +1,12 @@
+// Each subcommand lives in a file of its own. main.cc lists them in the order of --help.
+#pragma once
+
+#include "cli/command.h"
+
+namespace softrvt::cli {
+
+void AddRunCommand(Command program);
+
+void AddEnvCommand(Command program);
+
+}  // namespace softrvt::cli

@@ -1,0 +1,120 @@
+#include "provider/settings/settings.h"
+
+#include <arpa/inet.h>
+
+#include <charconv>
+#include <cstdlib>
+
+namespace softrvt::provider {
+namespace {
+
+using enum Setting::Form;
+
+template <auto kField, bool kWhenGiven = true>
+std::string SetFlag(std::string_view, Settings& settings) {
+  settings.*kField = kWhenGiven;
+  return "";
+}
+
+template <auto kField>
+std::string SetText(std::string_view value, Settings& settings) {
+  settings.*kField = value;
+  return value.empty() ? "expected a value" : "";
+}
+
+template <auto kField, uint64_t kMin, uint64_t kMax>
+std::string SetNumber(std::string_view value, Settings& settings) {
+  uint64_t number = 0;
+  const auto [stop, error] = std::from_chars(value.begin(), value.end(), number);
+  if (error != std::errc() || stop != value.end() || number < kMin || number > kMax) {
+    return "expected a whole number from " + std::to_string(kMin) + " to " + std::to_string(kMax);
+  }
+  settings.*kField = number;
+  return "";
+}
+
+std::string SetAddress(std::string_view value, Settings& settings) {
+  const std::string text(value);
+  const rvt::IpAddress any_v4 = rvt::IpAddress::V4(0, 0, 0, 0);
+  rvt::IpAddress address = any_v4;
+  if (inet_pton(AF_INET, text.c_str(), &address.bytes[12]) != 1 &&
+      inet_pton(AF_INET6, text.c_str(), address.bytes.data()) != 1) {
+    return "expected an IPv4 or IPv6 address";
+  }
+  if (address == any_v4 || address == rvt::IpAddress{}) {
+    return "expected one address of this host, since it becomes the device's GID";
+  }
+  settings.address = address;
+  return "";
+}
+
+std::string SetLink(std::string_view value, Settings& settings) {
+  settings.link = value;
+  const bool known = value == "udp" || value == "libfabric" ||
+                     (value.starts_with("libfabric:") && !value.ends_with(':'));
+  return known ? "" : "expected udp, libfabric or libfabric:PROVIDER";
+}
+
+constexpr Setting kSettings[] = {
+    {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
+     SetNumber<&Settings::seed, 0, UINT64_MAX>},
+
+    {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
+    {"--never-give-up", "SOFTRVT_NEVER_GIVE_UP", kFlag, "",
+     "Keep connections to a peer that is stopped in a debugger", SetFlag<&Settings::never_give_up>},
+
+    {"--addr", "SOFTRVT_ADDR", kValue, "IP", "Be reachable from other hosts, at this address",
+     SetAddress},
+    {"--roce", "SOFTRVT_ROCE", kFlag, "", "Speak standard RoCEv2 on UDP port 4791; needs --addr",
+     SetFlag<&Settings::roce>},
+    {"--rcvbuf", "SOFTRVT_RCVBUF", kValue, "BYTES", "Receive buffer of each socket",
+     SetNumber<&Settings::rcvbuf_bytes, 32 << 10, 1 << 30>},
+    {"--no-offload", "SOFTRVT_NO_OFFLOAD", kFlag, "", "Use neither UDP_SEGMENT nor UDP_GRO",
+     SetFlag<&Settings::offloads, false>},
+    {"--link", "SOFTRVT_LINK", kValue, "LINK", "udp (the default) or libfabric[:PROVIDER]",
+     SetLink},
+    {"--allow-untested-rdma-core", "SOFTRVT_ALLOW_UNTESTED_RDMA_CORE", kFlag, "",
+     "Try to load under a release of rdma-core that has not been tested",
+     SetFlag<&Settings::allow_untested_rdma_core>},
+
+    {"--stats", "SOFTRVT_STATS", kFile, "FILE", "Append one JSON line of counters for each process",
+     SetText<&Settings::stats_file>},
+    {"--pcap", "SOFTRVT_PCAP", kFile, "FILE", "Write a packet capture",
+     SetText<&Settings::pcap_file>},
+    {"--trace", "SOFTRVT_TRACE", kFile, "FILE", "Write every event, for `softrvt trace`",
+     SetText<&Settings::trace_file>},
+    {"", "SOFTRVT_OUTPUT_DIRECTORY", kInternal, "", "", SetText<&Settings::output_directory>},
+};
+
+std::string ApplyVariable(const Setting& setting, std::string_view text, Settings& settings) {
+  if (setting.form == kFlag && text != "1") return text == "0" ? "" : "expected 0 or 1";
+  while (setting.form == kList && text.find('\n') != text.npos) {
+    const size_t end = text.find('\n');
+    std::string problem = setting.apply(text.substr(0, end), settings);
+    if (!problem.empty()) return problem;
+    text.remove_prefix(end + 1);
+  }
+  return setting.apply(text, settings);
+}
+
+}  // namespace
+
+std::span<const Setting> AllSettings() { return kSettings; }
+
+std::string LoadSettings(Settings& settings) {
+  for (const Setting& setting : kSettings) {
+    const char* text = secure_getenv(setting.variable);
+    if (text == nullptr || *text == '\0') continue;
+    const std::string problem = ApplyVariable(setting, text, settings);
+    if (!problem.empty()) return std::string(setting.variable) + " '" + text + "': " + problem;
+  }
+  return FindConflict(settings);
+}
+
+std::string FindConflict(const Settings& settings) {
+  if (settings.roce && !settings.address) return "--roce needs --addr";
+  if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";
+  return "";
+}
+
+}  // namespace softrvt::provider
