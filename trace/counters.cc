@@ -1,0 +1,59 @@
+#include "trace/counters.h"
+
+#include <numeric>
+
+namespace softrvt::trace {
+namespace {
+
+template <typename Enum>
+JsonObject ByName(std::span<const uint64_t> counts) {
+  JsonObject json;
+  for (size_t i = 0; i < counts.size(); ++i) json.Number(Name(static_cast<Enum>(i)), counts[i]);
+  return json;
+}
+
+}  // namespace
+
+void AddCounters(const Counters& counters, JsonObject& json) {
+  using enum rvt::Mark;
+  const auto& drops = counters.drops_by_cause;
+  json.Number("packets_sent", counters.packets_sent)
+      .Number("bytes_sent", counters.bytes_sent)
+      .Number("packets_received", counters.packets_received)
+      .Number("bytes_received", counters.bytes_received)
+      .Number("retransmits", counters.retransmits)
+      .Number("packets_dropped_by_fault", counters.packets_dropped_by_fault)
+      .Number("packets_duplicated_by_fault", counters.packets_duplicated_by_fault)
+      .Number("packets_delayed_by_fault", counters.packets_delayed_by_fault)
+      .Number("packets_corrupted_by_fault", counters.packets_corrupted_by_fault)
+      .Number("packets_dropped_on_receipt",
+              std::accumulate(drops.begin(), drops.end(), uint64_t{0}))
+      .Number("tid_writes", counters[kTidWrite])
+      .Number("tid_write_segments", counters[kTidWriteSegment])
+      .Number("tid_reads", counters[kTidRead])
+      .Number("tid_read_segments", counters[kTidReadSegment])
+      .Number("tid_resyncs", counters[kTidResync])
+      .Object("sent", ByName<rvt::PacketKind>(counters.sent_by_kind))
+      .Object("drops", ByName<rvt::DropCause>(drops))
+      .Object("marks", ByName<rvt::Mark>(counters.marks));
+}
+
+void Counter::OnPacketSent(const rvt::OutgoingPacket& packet) {
+  ++counters_.packets_sent;
+  counters_.bytes_sent += packet.bytes.size();
+  counters_.retransmits += packet.tag.retransmission;
+  ++counters_.sent_by_kind[Raw(packet.tag.kind)];
+}
+
+void Counter::OnPacketReceived(const rvt::IncomingPacket& packet) {
+  ++counters_.packets_received;
+  counters_.bytes_received += packet.bytes.size();
+}
+
+void Counter::OnPacketDropped(const rvt::IncomingPacket&, rvt::DropCause cause) {
+  ++counters_.drops_by_cause[Raw(cause)];
+}
+
+void Counter::OnMark(rvt::Qpn, rvt::Mark mark) { ++counters_.marks[Raw(mark)]; }
+
+}  // namespace softrvt::trace

@@ -1,0 +1,40 @@
+// Records one live process into files that outlast a crash. trace/collect.h gathers them.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "rvt/engine.h"
+#include "trace/capture.h"
+#include "trace/counters.h"
+
+namespace softrvt::trace {
+
+struct CountersFile;
+
+// A forked child needs a Recorder of its own, and may destroy or leak its parent's.
+class Recorder {
+ public:
+  struct Options {
+    std::string directory;
+    bool capture = false;
+    bool trace = false;
+    Clock clock = WallClock;
+  };
+
+  // Subscribes to `engine`, which it must outlive. Null, with errno set, if a file cannot be made.
+  static std::unique_ptr<Recorder> Start(rvt::Engine& engine, const Options& options);
+  ~Recorder();
+
+  Counters& counters();
+
+ private:
+  explicit Recorder(CountersFile* file);
+
+  CountersFile* file_;  // mapped
+  Counter counter_;
+  std::optional<MappedSink> capture_sink_;
+  std::optional<Capture> capture_;
+};
+
+}  // namespace softrvt::trace
