@@ -55,6 +55,18 @@ std::string SetLink(std::string_view value, Settings& settings) {
   return known ? "" : "expected udp, libfabric or libfabric:PROVIDER";
 }
 
+std::string Suppress(std::string_view value, Settings& settings) {
+  if (const std::optional<check::Kind> kind = check::KindNamed(value)) {
+    settings.suppressed.set(rvt::Raw(*kind));
+    return "";
+  }
+  std::string expected = "expected one of";
+  for (int i = 0; i < check::kKinds; ++i) {
+    expected.append(i == 0 ? " " : ", ").append(check::Name(static_cast<check::Kind>(i)));
+  }
+  return expected;
+}
+
 constexpr Setting kSettings[] = {
     {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
      SetNumber<&Settings::seed, 0, UINT64_MAX>},
@@ -76,6 +88,18 @@ constexpr Setting kSettings[] = {
     {"--allow-untested-rdma-core", "SOFTRVT_ALLOW_UNTESTED_RDMA_CORE", kFlag, "",
      "Try to load under a release of rdma-core that has not been tested",
      SetFlag<&Settings::allow_untested_rdma_core>},
+
+    {"-v,--verbose", "SOFTRVT_VERBOSE", kFlag, "", "Explain each refused verb and error completion",
+     SetFlag<&Settings::verbose>},
+    {"--check", "SOFTRVT_CHECK", kFlag, "", "Find buffer and MR lifetime bugs; exit 66 on an error",
+     SetFlag<&Settings::check>},
+    {"--check-report", "SOFTRVT_CHECK_REPORT", kFile, "FILE",
+     "Append one JSON line for each finding", SetText<&Settings::check_report_file>},
+    {"--suppress", "SOFTRVT_SUPPRESS", kList, "KIND", "Do not report findings of this kind",
+     Suppress},
+    {"--check-hold", "SOFTRVT_CHECK_HOLD", kValue, "MICROSECONDS",
+     "How long --check holds back a send's completion (default 1000)",
+     SetNumber<&Settings::check_hold_us, 0, 1'000'000>},
 
     {"--stats", "SOFTRVT_STATS", kFile, "FILE", "Append one JSON line of counters for each process",
      SetText<&Settings::stats_file>},
@@ -114,6 +138,11 @@ std::string LoadSettings(Settings& settings) {
 std::string FindConflict(const Settings& settings) {
   if (settings.roce && !settings.address) return "--roce needs --addr";
   if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";
+  if (!settings.check) {
+    if (!settings.check_report_file.empty()) return "--check-report needs --check";
+    if (settings.suppressed.any()) return "--suppress needs --check";
+    if (settings.check_hold_us) return "--check-hold needs --check";
+  }
   return "";
 }
 

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "provider/check/finding.h"
 #include "rvt/types.h"
 
 namespace softrvt::provider {
@@ -27,11 +28,17 @@ struct Settings {
   std::string link = "udp";  // or "libfabric" or "libfabric:PROVIDER"
   bool allow_untested_rdma_core = false;
 
+  bool verbose = false;
+  bool check = false;
+  check::KindSet suppressed;
+  std::optional<uint32_t> check_hold_us;
+
   // The files that the user named. A process never writes them itself: it records into files of
   // its own in `output_directory`, and the launcher merges those however the process ended.
   std::string stats_file;
   std::string pcap_file;
   std::string trace_file;
+  std::string check_report_file;
   std::string output_directory;  // empty if nobody will collect
 };
 
