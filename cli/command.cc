@@ -79,8 +79,10 @@ Parser StoreNumber(uint64_t* target, uint64_t min, uint64_t max) {
   };
 }
 
+void Say(const std::string& message) { std::fprintf(stderr, "softrvt: %s\n", message.c_str()); }
+
 int Fail(int status, const std::string& message) {
-  std::fprintf(stderr, "softrvt: %s\n", message.c_str());
+  Say(message);
   return status;
 }
 
@@ -141,10 +143,14 @@ int Command::Main(int argc, char** argv, void (*declare)(Command program)) {
   }
   try {
     app.parse(argc, argv);
+    return line.action();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitUsage;
+  } catch (const Failure& failure) {
+    return Fail(failure.status, failure.what());
+  } catch (const std::system_error& error) {
+    return Fail(kExitFailure, error.what());
   }
-  return line.action();
 }
 
 }  // namespace softrvt::cli

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -33,8 +34,15 @@ Parser StoreNumber(uint64_t* target, uint64_t min = 0, uint64_t max = UINT64_MAX
 
 enum class Times { kAtMostOnce, kOnce, kAny, kAtLeastOnce };
 
-// Prints "softrvt: MESSAGE" on stderr and returns `status`.
+// Both print "softrvt: MESSAGE" on stderr. The second returns `status`.
+void Say(const std::string& message);
 int Fail(int status, const std::string& message);
+
+// Thrown from within an action, it has the effect of `return Fail(status, message)`.
+struct Failure : std::runtime_error {
+  Failure(int status, const std::string& message) : runtime_error(message), status(status) {}
+  int status;
+};
 
 // A cheap handle. What a parser or flag points to must live as long as the action does.
 class Command {

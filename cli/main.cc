@@ -3,7 +3,10 @@
 namespace softrvt::cli {
 namespace {
 
-void AddSubcommands([[maybe_unused]] Command program) {}
+void AddSubcommands(Command program) {
+  AddRunCommand(program);
+  AddEnvCommand(program);
+}
 
 }  // namespace
 }  // namespace softrvt::cli

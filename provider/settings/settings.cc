@@ -2,8 +2,9 @@
 
 #include <arpa/inet.h>
 
-#include <charconv>
 #include <cstdlib>
+
+#include "sim/fault/units.h"
 
 namespace softrvt::provider {
 namespace {
@@ -24,13 +25,45 @@ std::string SetText(std::string_view value, Settings& settings) {
 
 template <auto kField, uint64_t kMin, uint64_t kMax>
 std::string SetNumber(std::string_view value, Settings& settings) {
-  uint64_t number = 0;
-  const auto [stop, error] = std::from_chars(value.begin(), value.end(), number);
-  if (error != std::errc() || stop != value.end() || number < kMin || number > kMax) {
+  const std::optional<uint64_t> number = sim::ParseCount(value);
+  if (!number || *number < kMin || *number > kMax) {
     return "expected a whole number from " + std::to_string(kMin) + " to " + std::to_string(kMax);
   }
-  settings.*kField = number;
+  settings.*kField = *number;
   return "";
+}
+
+template <typename Field, typename Value>
+std::string Store(Field& field, const std::optional<Value>& parsed, const char* syntax) {
+  if (!parsed) return std::string("expected ") + syntax;
+  field = *parsed;
+  return "";
+}
+
+template <auto kField>
+std::string SetChance(std::string_view value, Settings& settings) {
+  return Store(settings.faults.*kField, sim::ParseProbability(value), sim::kProbabilitySyntax);
+}
+
+std::string SetDelay(std::string_view value, Settings& settings) {
+  return Store(settings.faults.delay, sim::ParseDuration(value), sim::kDurationSyntax);
+}
+
+std::string SetMinAckTimeout(std::string_view value, Settings& settings) {
+  return Store(settings.min_ack_timeout, sim::ParseDuration(value), sim::kDurationSyntax);
+}
+
+std::string AddRule(std::string_view value, Settings& settings) {
+  std::string problem;
+  const std::optional<sim::Rule> rule = sim::ParseRule(value, sim::RuleScope::kProcess, problem);
+  if (rule) settings.faults.rules.push_back(*rule);
+  return problem;
+}
+
+std::string SetReceiveBuffer(std::string_view value, Settings& settings) {
+  std::optional<uint64_t> bytes = sim::ParseSize(value);
+  if (bytes && (*bytes < 32 << 10 || *bytes > 1 << 30)) bytes.reset();
+  return Store(settings.rcvbuf_bytes, bytes, "a size from 32KiB to 1GiB, such as 212992");
 }
 
 std::string SetAddress(std::string_view value, Settings& settings) {
@@ -68,10 +101,22 @@ std::string Suppress(std::string_view value, Settings& settings) {
 }
 
 constexpr Setting kSettings[] = {
+    {"--loss", "SOFTRVT_LOSS", kValue, "P", "Drop this share of the packets sent: 2% or 0.02",
+     SetChance<&sim::FaultPlan::loss>},
+    {"--dup", "SOFTRVT_DUP", kValue, "P", "Send this share twice",
+     SetChance<&sim::FaultPlan::duplicate>},
+    {"--reorder", "SOFTRVT_REORDER", kValue, "P", "Send this share behind the next packet",
+     SetChance<&sim::FaultPlan::reorder>},
+    {"--corrupt", "SOFTRVT_CORRUPT", kValue, "P", "Flip one bit in this share",
+     SetChance<&sim::FaultPlan::corrupt>},
+    {"--delay", "SOFTRVT_DELAY", kValue, "TIME", "Delay every packet, as in 200us", SetDelay},
+    {"--fault", "SOFTRVT_FAULT", kList, "RULE", "An aimed fault, such as 'drop 2nd ack'", AddRule},
     {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
      SetNumber<&Settings::seed, 0, UINT64_MAX>},
 
     {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
+    {"--min-ack-timeout", "SOFTRVT_MIN_ACK_TIMEOUT", kValue, "TIME",
+     "A floor under the ACK timeout of every QP", SetMinAckTimeout},
     {"--never-give-up", "SOFTRVT_NEVER_GIVE_UP", kFlag, "",
      "Keep connections to a peer that is stopped in a debugger", SetFlag<&Settings::never_give_up>},
 
@@ -80,7 +125,7 @@ constexpr Setting kSettings[] = {
     {"--roce", "SOFTRVT_ROCE", kFlag, "", "Speak standard RoCEv2 on UDP port 4791; needs --addr",
      SetFlag<&Settings::roce>},
     {"--rcvbuf", "SOFTRVT_RCVBUF", kValue, "BYTES", "Receive buffer of each socket",
-     SetNumber<&Settings::rcvbuf_bytes, 32 << 10, 1 << 30>},
+     SetReceiveBuffer},
     {"--no-offload", "SOFTRVT_NO_OFFLOAD", kFlag, "", "Use neither UDP_SEGMENT nor UDP_GRO",
      SetFlag<&Settings::offloads, false>},
     {"--link", "SOFTRVT_LINK", kValue, "LINK", "udp (the default) or libfabric[:PROVIDER]",
@@ -132,6 +177,7 @@ std::string LoadSettings(Settings& settings) {
     const std::string problem = ApplyVariable(setting, text, settings);
     if (!problem.empty()) return std::string(setting.variable) + " '" + text + "': " + problem;
   }
+  settings.faults.seed = settings.seed.value_or(0);
   return FindConflict(settings);
 }
 

@@ -11,10 +11,12 @@
 
 #include "provider/check/finding.h"
 #include "rvt/types.h"
+#include "sim/fault/plan.h"
 
 namespace softrvt::provider {
 
 struct Settings {
+  sim::FaultPlan faults;  // LoadSettings copies `seed` into it
   std::optional<uint64_t> seed;
 
   bool tid = true;
@@ -40,6 +42,8 @@ struct Settings {
   std::string trace_file;
   std::string check_report_file;
   std::string output_directory;  // empty if nobody will collect
+
+  bool needs_seed() const { return !faults.empty(); }
 };
 
 struct Setting {

@@ -1,0 +1,33 @@
+#include <cstdio>
+#include <memory>
+
+#include "cli/launch/device_options.h"
+#include "cli/launch/error.h"
+#include "cli/subcommands.h"
+
+namespace softrvt::cli {
+namespace {
+
+int PrintEnvironment(DeviceOptions& options) {
+  provider::Settings settings = options.Apply();
+  Variables variables = LoaderVariables(settings);
+  options.PickSeed(settings);
+  variables.insert(options.variables().begin(), options.variables().end());
+  for (const auto& [name, value] : variables) {
+    std::printf("export %s=%s\n", name.c_str(), ShellQuote(value).c_str());
+  }
+  if (std::fflush(stdout) != 0) ThrowErrno("cannot write the exports");
+  return 0;
+}
+
+}  // namespace
+
+void AddEnvCommand(Command program) {
+  auto options = std::make_shared<DeviceOptions>();
+  Command env = program.Subcommand("env", "Print the set-up of `run` as shell exports");
+  options->Declare(env);
+  env.Footer("Example:\n  eval \"$(softrvt env --loss 1%)\"\n  gdb ./my_program");
+  env.Action([options] { return PrintEnvironment(*options); });
+}
+
+}  // namespace softrvt::cli

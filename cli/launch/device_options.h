@@ -1,0 +1,35 @@
+// The options that `run`, `env` and `doctor` share: those of provider/settings.
+#pragma once
+
+#include <vector>
+
+#include "cli/command.h"
+#include "cli/launch/environment.h"
+
+namespace softrvt::cli {
+
+class DeviceOptions {
+ public:
+  void Declare(Command command);
+
+  // Exports the options that were given over the SOFTRVT_* variables that were inherited, and
+  // returns what a program will make of the two. Throws if that cannot work on this host.
+  provider::Settings Apply() const;
+
+  // If `settings` call for a seed and have none, picks one, exports it and says so.
+  void PickSeed(provider::Settings& settings);
+
+  const Variables& variables() const { return variables_; }
+  // The options again, but for --seed, as words for a shell. Each has a space before it.
+  const std::string& shell_words() const { return shell_words_; }
+
+ private:
+  std::string Take(const provider::Setting& setting, std::string value);
+
+  Variables variables_;
+  std::string shell_words_;
+};
+
+inline constexpr char kSeedVariable[] = "SOFTRVT_SEED";
+
+}  // namespace softrvt::cli

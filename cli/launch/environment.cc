@@ -1,0 +1,75 @@
+#include "cli/launch/environment.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "cli/launch/error.h"
+#include "cli/launch/sysfs.h"
+
+namespace softrvt::cli {
+namespace {
+
+std::string Inherited(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+// The libraries' folder, under a name that survives in a list.
+fs::path ListableLibraryDirectory() {
+  const fs::path directory = LibraryDirectory();
+  if (directory.string().find_first_of(kListSeparators) == std::string::npos) return directory;
+  const fs::path link = UserDirectory() / ("lib-" + Fingerprint(directory));
+  if (symlink(directory.c_str(), link.c_str()) != 0 && errno != EEXIST) {
+    ThrowErrno("cannot make " + link.string());
+  }
+  return link;
+}
+
+// The user's libraries stay first, which a sanitizer's runtime needs. An outer run's shim goes.
+std::string PreloadWith(const fs::path& shim) {
+  std::string inherited = Inherited("LD_PRELOAD");
+  std::ranges::replace(inherited, ':', ' ');
+  std::istringstream libraries(inherited);
+  std::string list;
+  for (std::string library; libraries >> library;) {
+    if (fs::path(library).filename() != kShimName) list += library + ":";
+  }
+  return list + shim.string();
+}
+
+// ASan refuses to start behind a preloaded library, lest that replace malloc. The shim does not.
+std::string AsanOptions() {
+  const std::string inherited = Inherited("ASAN_OPTIONS");
+  if (inherited.find("verify_asan_link_order") != inherited.npos) return inherited;
+  return "verify_asan_link_order=0" + (inherited.empty() ? "" : ":" + inherited);
+}
+
+}  // namespace
+
+Variables LoaderVariables(const provider::Settings& settings) {
+  const fs::path libraries = ListableLibraryDirectory();
+  return {
+      {"ASAN_OPTIONS", AsanOptions()},
+      {"LD_PRELOAD", PreloadWith(libraries / kShimName)},
+      {"RDMAV_DRIVERS", libraries / kDriverName},
+      {"SYSFS_PATH", PrepareSysfs(settings.address)},
+  };
+}
+
+void Export(const Variables& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), /*replace=*/1);
+}
+
+std::string ShellQuote(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("%+,-./:@_").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace softrvt::cli

@@ -1,0 +1,22 @@
+// The environment variables that put a program on the device.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "provider/settings/settings.h"
+
+namespace softrvt::cli {
+
+using Variables = std::map<std::string, std::string>;
+
+// What the dynamic linker and rdma-core need in order to load us. Generates the files they name.
+Variables LoaderVariables(const provider::Settings& settings);
+
+// Sets them in this process, and so in every program that it starts.
+void Export(const Variables& variables);
+
+// One word for a POSIX shell.
+std::string ShellQuote(const std::string& text);
+
+}  // namespace softrvt::cli

@@ -1,0 +1,34 @@
+#include "cli/launch/outputs.h"
+
+#include "cli/launch/environment.h"
+#include "cli/launch/error.h"
+#include "trace/collect.h"
+
+namespace softrvt::cli {
+
+bool HasOutputs(const provider::Settings& settings) {
+  return !settings.stats_file.empty() || !settings.pcap_file.empty() ||
+         !settings.trace_file.empty() || !settings.faults.rules.empty() || settings.check;
+}
+
+Outputs::Outputs(const provider::Settings& settings)
+    : settings_(settings), report_(scratch_.path(), settings.check_report_file) {
+  Export({{"SOFTRVT_OUTPUT_DIRECTORY", scratch_.path()}});
+}
+
+void Outputs::Update() {
+  if (settings_.check) report_.Update();
+}
+
+int Outputs::Collect(int status) {
+  Update();
+  status = report_.ExitStatus(status);
+  const trace::Outputs files = {settings_.stats_file, settings_.pcap_file, settings_.trace_file};
+  for (const std::string& problem : trace::Collect(scratch_.path(), files)) {
+    Say(problem);
+    if (status == 0) status = kExitLauncherFailed;
+  }
+  return status;
+}
+
+}  // namespace softrvt::cli

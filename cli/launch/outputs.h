@@ -1,0 +1,30 @@
+// What the launcher does with the files that the program's processes write.
+#pragma once
+
+#include "cli/launch/directories.h"
+#include "provider/check/report.h"
+#include "provider/settings/settings.h"
+
+namespace softrvt::cli {
+
+// If not, the launcher has no need to outlive the program's start.
+bool HasOutputs(const provider::Settings& settings);
+
+// Serves one run of a program, which must start after the constructor has exported its folder.
+class Outputs {
+ public:
+  explicit Outputs(const provider::Settings& settings);
+
+  // Shows the findings so far, since a faulty program may never end.
+  void Update();
+
+  // Writes the files that the user named. Turns the program's exit status into the launcher's.
+  int Collect(int status);
+
+ private:
+  const provider::Settings& settings_;
+  ScratchDirectory scratch_;
+  check::Report report_;
+};
+
+}  // namespace softrvt::cli

@@ -1,0 +1,103 @@
+#include <memory>
+
+#include "cli/launch/child.h"
+#include "cli/launch/device_options.h"
+#include "cli/launch/executable.h"
+#include "cli/launch/outputs.h"
+#include "cli/subcommands.h"
+#include "sim/fault/units.h"
+
+namespace softrvt::cli {
+namespace {
+
+struct SeedRange {
+  uint64_t first = 0;
+  uint64_t last = 0;
+};
+
+struct Request {
+  DeviceOptions options;
+  std::optional<SeedRange> seeds;
+  ProgramLine program;
+};
+
+std::string ParseSeeds(std::string_view text, std::optional<SeedRange>& range) {
+  const size_t dots = text.find("..");
+  if (dots != text.npos) {
+    const std::optional<uint64_t> first = sim::ParseCount(text.substr(0, dots));
+    const std::optional<uint64_t> last = sim::ParseCount(text.substr(dots + 2));
+    if (first && last && *first <= *last) range = {*first, *last};
+  }
+  return range ? "" : "expected a range such as 1..100";
+}
+
+Ending RunOnce(Supervisor& supervisor, const provider::Settings& settings,
+               const ProgramLine& program) {
+  if (!HasOutputs(settings)) return supervisor.Run(program, [] {});
+  Outputs outputs(settings);
+  Ending ending = supervisor.Run(program, [&] { outputs.Update(); });
+  if (supervisor.has_stragglers()) {
+    Say(program[0] + " has left processes running. What they do from now on is not recorded.");
+  }
+  ending.status = outputs.Collect(ending.status);
+  return ending;
+}
+
+int RunSeeds(const Request& request, const provider::Settings& settings) {
+  const auto [first, last] = *request.seeds;
+  Supervisor supervisor;
+  for (uint64_t seed = first;; ++seed) {
+    const std::string name = std::to_string(seed);
+    Export({{kSeedVariable, name}});
+    const Ending ending = RunOnce(supervisor, settings, request.program);
+    if (supervisor.interrupted()) {
+      Say("interrupted at seed " + name);
+      return Supervisor::Mirror(ending.status != 0 ? ending : Ending{kExitFailure});
+    }
+    if (ending.status != 0) {
+      std::string replay =
+          "softrvt run" + request.options.shell_words() + " --seed " + name + " --";
+      for (const std::string& word : request.program) replay += " " + ShellQuote(word);
+      return Fail(ending.status, "seed " + name + " failed with status " +
+                                     std::to_string(ending.status) + ". To repeat it:\n  " +
+                                     replay);
+    }
+    if (seed == last) break;
+  }
+  Say("seeds " + std::to_string(first) + ".." + std::to_string(last) + " passed");
+  return 0;
+}
+
+int Run(Request& request) {
+  if (request.seeds && request.options.variables().contains(kSeedVariable)) {
+    return Fail(kExitUsage, "--seed and --seeds exclude each other");
+  }
+  provider::Settings settings = request.options.Apply();
+  Export(LoaderVariables(settings));
+  // Only a warning, since a static wrapper can start a program that does see the device.
+  const std::string obstacle = WhyUnreachable(request.program[0]);
+  if (!obstacle.empty()) Say(obstacle);
+
+  if (request.seeds) return RunSeeds(request, settings);
+  request.options.PickSeed(settings);
+  const bool outer_run_collects =
+      !settings.output_directory.empty() && request.options.variables().empty();
+  if (!HasOutputs(settings) || outer_run_collects) Execute(request.program);
+  Supervisor supervisor;
+  return Supervisor::Mirror(RunOnce(supervisor, settings, request.program));
+}
+
+}  // namespace
+
+void AddRunCommand(Command program) {
+  auto request = std::make_shared<Request>();
+  Command run = program.Subcommand("run", "Run a program, and its children, on the device");
+  request->options.Declare(run);
+  run.Option("--seeds", "A..B", "Run once with each seed, until a run fails",
+             [request](const std::string& value) { return ParseSeeds(value, request->seeds); });
+  run.ProgramLine(&request->program);
+  run.Footer("Example:\n  softrvt run --loss 1% --seed 7 -- ib_write_bw -s 1048576");
+  run.Action([request] { return Run(*request); });
+}
+
+}  // namespace softrvt::cli
