@@ -12,6 +12,7 @@
 
 #include "trace/capture.h"
 #include "trace/process_files.h"
+#include "trace/writer.h"
 
 namespace softrvt::trace {
 namespace {
@@ -124,6 +125,7 @@ std::vector<std::string> Collect(const std::string& directory, const Outputs& ou
   collector.FindProcesses(directory);
   if (!outputs.stats.empty()) collector.AppendStats(outputs.stats);
   if (!outputs.pcap.empty()) collector.Merge(kCaptureSuffix, MergeCaptures, outputs.pcap);
+  if (!outputs.trace.empty()) collector.Merge(kTraceSuffix, MergeTraces, outputs.trace);
   return collector.problems();
 }
 

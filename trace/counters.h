@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rvt/events.h"
+#include "sim/fault/injector.h"
 #include "trace/json.h"
 
 namespace softrvt::trace {
@@ -32,7 +33,7 @@ struct Counters {
 void AddCounters(const Counters& counters, JsonObject& json);
 
 // Subscribe it to Topic::kPackets and Topic::kRecovery. It may serve several engines.
-class Counter final : public rvt::Observer {
+class Counter final : public rvt::Observer, public sim::FaultListener {
  public:
   explicit Counter(Counters& counters) : counters_(counters) {}
 
@@ -40,6 +41,7 @@ class Counter final : public rvt::Observer {
   void OnPacketReceived(const rvt::IncomingPacket& packet) override;
   void OnPacketDropped(const rvt::IncomingPacket& packet, rvt::DropCause cause) override;
   void OnMark(rvt::Qpn qpn, rvt::Mark mark) override;
+  void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
 
  private:
   Counters& counters_;

@@ -30,7 +30,9 @@ std::optional<std::string> ClaimStem(const std::string& directory) {
 
 std::unique_ptr<Recorder> Recorder::Start(rvt::Engine& engine, const Options& options) {
   const std::optional<std::string> stem = ClaimStem(options.directory);
-  if (!stem || (options.capture && !CreateEmpty(*stem + kCaptureSuffix))) return nullptr;
+  if (!stem) return nullptr;
+  if (options.capture && !CreateEmpty(*stem + kCaptureSuffix)) return nullptr;
+  if (options.trace && !CreateEmpty(*stem + kTraceSuffix)) return nullptr;
   void* memory = MapForWriting(*stem + kCountersSuffix, 0, sizeof(CountersFile));
   if (memory == nullptr) return nullptr;
   auto* file = new (memory) CountersFile;
@@ -45,12 +47,24 @@ std::unique_ptr<Recorder> Recorder::Start(rvt::Engine& engine, const Options& op
     Sink& sink = recorder->capture_sink_.emplace(*stem + kCaptureSuffix);
     engine.Subscribe(recorder->capture_.emplace(sink, options.clock), {kPackets});
   }
+  if (options.trace) {
+    std::string host = file->program;
+    if (options.detail == Detail::kFull) host += "[" + std::to_string(file->pid) + "]";
+    Sink& sink = recorder->trace_sink_.emplace(*stem + kTraceSuffix);
+    WriteTraceHeader(sink);
+    recorder->writer_.emplace(sink, options.clock, host, options.detail).Watch(engine);
+  }
   return recorder;
 }
 
 Recorder::Recorder(CountersFile* file) : file_(file), counter_(file->counters) {}
 
 Recorder::~Recorder() { munmap(file_, sizeof *file_); }
+
+void Recorder::OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) {
+  counter_.OnFault(packet, fault);
+  if (writer_) writer_->OnFault(packet, fault);
+}
 
 Counters& Recorder::counters() { return file_->counters; }
 
