@@ -17,6 +17,7 @@ class Component {
   virtual void RunTimers() {}  // once NextDeadline() has come; engine().now() is the time
 
   virtual void OnUnreachable(const rvt::Route&, rvt::Bytes /*start*/) {}  // see PacketSink
+  virtual void OnReadable() {}                                            // see Runtime::Watch
 
   // The process is exiting. Farewell ACKs are already queued, and what this queues is sent too.
   virtual void OnExit() {}

@@ -1,0 +1,123 @@
+// Where libibverbs enters the provider, and where its parts are put together from the settings.
+#include <unwind.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "provider/link/faulty_link.h"
+#include "provider/link/socket_address.h"
+#include "provider/link/udp_link.h"
+#include "provider/runtime/log.h"
+#include "provider/runtime/runtime.h"
+#include "provider/settings/settings.h"
+#include "provider/shim/hooks.h"
+#include "provider/verbs/device.h"
+#include "trace/recorder.h"
+
+namespace softrvt::provider {
+namespace {
+
+// With the usual seven retries, this rides out a peer that is kept off the CPU for 130 ms.
+constexpr rvt::Duration kAckTimeoutFloor = std::chrono::milliseconds(16);
+
+const Settings* settings;  // never destroyed: the progress thread outlives static objects
+
+rvt::IpAddress OwnAddress() { return settings->address.value_or(UdpOptions().address); }
+
+class Recording final : public Component {
+ public:
+  explicit Recording(std::unique_ptr<trace::Recorder> recorder) : recorder_(std::move(recorder)) {}
+  trace::Recorder& recorder() { return *recorder_; }
+
+ private:
+  std::unique_ptr<trace::Recorder> recorder_;
+};
+
+// Sends the packets that faults have held back, when they are due and before the process ends.
+class HeldPackets final : public Component {
+ public:
+  explicit HeldPackets(FaultyLink& link) : link_(link) {}
+  rvt::Time NextDeadline() const override { return link_.NextDeadline(); }
+  void RunTimers() override { link_.Send({}); }
+  void OnStopped() override { link_.SendAllHeld(); }
+
+ private:
+  FaultyLink& link_;
+};
+
+// Null, with errno set and the reason printed, on failure.
+std::unique_ptr<Link> MakeLink() {
+  UdpOptions options = {
+      .address = OwnAddress(), .offloads = settings->offloads, .standard_roce = settings->roce};
+  if (settings->rcvbuf_bytes)
+    options.receive_buffer_bytes = static_cast<int>(*settings->rcvbuf_bytes);
+  std::unique_ptr<Link> link = MakeUdpLink(options);
+  if (!link)
+    Warn("cannot open a UDP socket on %s: %s", TextOf(OwnAddress()).c_str(), strerror(errno));
+  return link;
+}
+
+rvt::Config MakeEngineConfig(const Link& link) {
+  rvt::Config config;
+  FitBudgets(link, config);
+  config.min_ack_timeout = settings->min_ack_timeout.value_or(kAckTimeoutFloor);
+  config.never_give_up = settings->never_give_up;
+  config.standard_roce = settings->roce;
+  return config;
+}
+
+trace::Recorder* StartRecording(Runtime& runtime) {
+  if (settings->output_directory.empty()) return nullptr;
+  auto recorder =
+      trace::Recorder::Start(runtime.engine(), {.directory = settings->output_directory,
+                                                .capture = !settings->pcap_file.empty(),
+                                                .trace = !settings->trace_file.empty()});
+  if (recorder) return &runtime.Attach(std::make_unique<Recording>(std::move(recorder))).recorder();
+  Warn("this process will not be counted or traced: %s: %s", settings->output_directory.c_str(),
+       strerror(errno));
+  return nullptr;
+}
+
+// No other thread can see the runtime yet, so its lock is not needed.
+void AttachComponents(Runtime& runtime) {
+  trace::Recorder* recorder = StartRecording(runtime);
+  if (auto* faults = dynamic_cast<FaultyLink*>(&runtime.link())) {
+    faults->SetListener(recorder);
+    runtime.Attach(std::make_unique<HeldPackets>(*faults));
+  }
+}
+
+std::unique_ptr<Runtime> BuildRuntime() {
+  std::unique_ptr<Link> link = MakeLink();
+  if (!link) return nullptr;
+  if (!settings->faults.empty())
+    link = std::make_unique<FaultyLink>(std::move(link), settings->faults);
+  const rvt::Config config = MakeEngineConfig(*link);
+  auto runtime = std::make_unique<Runtime>(std::move(link), OwnAddress(), config,
+                                           tid::Config{.enabled = settings->tid});
+  AttachComponents(*runtime);
+  return runtime;
+}
+
+// pthread_cancel unwinds our frames with the system's unwinder, which calls into the copy that is
+// linked in here. That copy aborts unless it has run once.
+void PrimeUnwinder() {
+  _Unwind_Backtrace([](_Unwind_Context*, void*) { return _URC_END_OF_STACK; }, nullptr);
+}
+
+[[gnu::constructor]] void OnLoad() {
+  if (!shim::Find()) {
+    return Warn("libsoftrvt-shim.so is not in LD_PRELOAD; start the program with `softrvt run`");
+  }
+  auto loaded = std::make_unique<Settings>();
+  if (const std::string error = LoadSettings(*loaded); !error.empty())
+    return Warn("%s", error.c_str());
+  settings = loaded.release();
+  PrimeUnwinder();
+  ExplainRefusals(settings->verbose);
+  Runtime::Install(BuildRuntime);
+  verbs::RegisterDevice(settings->allow_untested_rdma_core);
+}
+
+}  // namespace
+}  // namespace softrvt::provider

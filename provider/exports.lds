@@ -1,0 +1,4 @@
+/* The provider registers itself from a constructor, so it exports nothing. */
+{
+  local: *;
+};

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "provider/link/link.h"
+#include "sim/fault/injector.h"
+
+namespace softrvt::provider {
+
+// Applies a fault plan to what is sent over another link.
+class FaultyLink final : public Link, private sim::FaultListener {
+ public:
+  FaultyLink(std::unique_ptr<Link> inner, const sim::FaultPlan& plan)
+      : inner_(std::move(inner)), injector_(plan, this) {}
+
+  void SetListener(sim::FaultListener* listener) { listener_ = listener; }
+
+  // Packets that are held back leave in a Send at or after this time, which may have no others.
+  rvt::Time NextDeadline() const { return injector_.NextDeadline(); }
+  void SendAllHeld() { inner_->Send(injector_.Flush()); }
+
+  void Send(std::span<const rvt::OutgoingPacket> packets) override;
+  bool Receive(PacketSink& sink) override;
+
+  int OpenPort(uint16_t port) override { return inner_->OpenPort(port); }
+  void ClosePort(uint16_t port) override;
+  int descriptor() const override { return inner_->descriptor(); }
+  size_t max_packet_bytes() const override { return inner_->max_packet_bytes(); }
+  size_t receive_buffer_bytes() const override { return inner_->receive_buffer_bytes(); }
+  rvt::Time Now() override { return inner_->Now(); }
+  uint64_t Random() override { return inner_->Random(); }
+  void OnIdle(rvt::Time deadline) override { inner_->OnIdle(deadline); }
+
+ private:
+  void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
+
+  std::unique_ptr<Link> inner_;
+  sim::Injector injector_;
+  sim::FaultListener* listener_ = nullptr;
+  std::vector<rvt::OutgoingPacket> outgoing_;
+};
+
+}  // namespace softrvt::provider

@@ -1,0 +1,199 @@
+#include "provider/link/udp_link.h"
+
+#include <net/if.h>
+#include <netinet/udp.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+
+#include "provider/link/udp_receiver.h"
+#include "provider/link/udp_sender.h"
+#include "provider/shim/private_fd.h"
+
+namespace softrvt::provider {
+namespace {
+
+constexpr int kSendBufferBytes = 4 << 20;
+// While one socket is busy, the others are looked at on every so many reads.
+constexpr unsigned kReadsPerSweep = 4;
+constexpr int kSocketsPerSweep = 16;
+
+bool SetOption(int socket, int level, int name, int value) {
+  return setsockopt(socket, level, name, &value, sizeof value) == 0;
+}
+
+std::string InterfaceOf(const rvt::IpAddress& address) {
+  if (IsLoopback(address)) return "lo";
+  for (const InterfaceAddress& entry : ListInterfaceAddresses()) {
+    if (entry.address == address) return entry.interface;
+  }
+  return "";
+}
+
+class UdpLink final : public Link {
+ public:
+  explicit UdpLink(const UdpOptions& options) : options_(options) {}
+
+  // Learns what the kernel and the interface allow. False, with errno set, on failure.
+  bool Start();
+
+  int OpenPort(uint16_t port) override;
+  void ClosePort(uint16_t port) override;
+  void Send(std::span<const rvt::OutgoingPacket> packets) override;
+  bool Receive(PacketSink& sink) override;
+  int descriptor() const override { return epoll_.get(); }
+  size_t max_packet_bytes() const override { return max_packet_bytes_; }
+  size_t receive_buffer_bytes() const override { return receive_buffer_bytes_; }
+
+ private:
+  bool Bind(shim::PrivateFd& socket, uint16_t port) const;
+  int SocketOf(uint16_t port) const;
+  bool ReceiveFrom(uint16_t port, PacketSink& sink);
+  bool ReportErrors(uint16_t port, PacketSink& sink);
+  bool Sweep(PacketSink& sink);
+
+  UdpOptions options_;
+  uint32_t scope_ = 0;
+  size_t max_packet_bytes_ = 0;
+  size_t receive_buffer_bytes_ = 0;
+  shim::PrivateFd epoll_;
+  std::map<uint16_t, std::unique_ptr<shim::PrivateFd>> sockets_;
+  std::optional<UdpSender> sender_;
+  UdpReceiver receiver_;
+
+  uint16_t busiest_port_ = 0;  // the last to receive; it is read without asking epoll
+  unsigned reads_since_sweep_ = 0;
+  bool send_failed_ = false;
+};
+
+bool UdpLink::Start() {
+  ifreq request = {};
+  InterfaceOf(options_.address).copy(request.ifr_name, sizeof request.ifr_name - 1);
+  if (!options_.address.is_v4()) scope_ = if_nametoindex(request.ifr_name);
+
+  shim::PrivateFd probe;
+  epoll_.Reset(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll_.valid() || !Bind(probe, 0)) return false;
+
+  int granted = 0;
+  socklen_t size = sizeof granted;
+  getsockopt(probe.get(), SOL_SOCKET, SO_RCVBUF, &granted, &size);
+  receive_buffer_bytes_ = granted;
+
+  constexpr int kEthernetMtu = 1500;
+  const int mtu = ioctl(probe.get(), SIOCGIFMTU, &request) == 0 ? request.ifr_mtu : kEthernetMtu;
+  const bool v4 = options_.address.is_v4();
+  max_packet_bytes_ = mtu - (v4 ? 20 : 40) - sizeof(udphdr);
+  sender_.emplace(UdpSender::Options{
+      .segmentation = options_.offloads && SetOption(probe.get(), SOL_UDP, UDP_SEGMENT, 0),
+      .max_segment_bytes = max_packet_bytes_,
+      .seal_ip_ids = options_.standard_roce && v4,
+      .scope = scope_});
+  return true;
+}
+
+bool UdpLink::Bind(shim::PrivateFd& socket, uint16_t port) const {
+  const SocketAddress address = SocketAddress::Of({options_.address, port}, scope_);
+  socket.Reset(::socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!socket.valid()) return false;
+  const int fd = socket.get();
+  SetOption(fd, SOL_SOCKET, SO_RCVBUF, options_.receive_buffer_bytes);
+  SetOption(fd, SOL_SOCKET, SO_SNDBUF, kSendBufferBytes);
+  if (options_.offloads) SetOption(fd, SOL_UDP, UDP_GRO, 1);
+  if (options_.address.is_v4()) {
+    SetOption(fd, SOL_IP, IP_RECVERR, 1);
+    // Only this makes the IP ID predictable. Otherwise a packet too long for the path may fragment.
+    if (options_.standard_roce) SetOption(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+  } else {
+    SetOption(fd, SOL_IPV6, IPV6_RECVERR, 1);
+    if (options_.standard_roce) SetOption(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1);  // as RoCE sends it
+  }
+  return bind(fd, &address.any, address.size()) == 0;
+}
+
+int UdpLink::OpenPort(uint16_t port) {
+  auto socket = std::make_unique<shim::PrivateFd>();
+  SocketAddress bound = {};
+  socklen_t size = sizeof bound;
+  if (!Bind(*socket, port) || getsockname(socket->get(), &bound.any, &size) != 0) return -errno;
+  port = bound.endpoint().port;
+  epoll_event interest = {.events = EPOLLIN, .data = {.u32 = port}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket->get(), &interest) != 0) return -errno;
+  sockets_[port] = std::move(socket);
+  if (SocketOf(busiest_port_) < 0) busiest_port_ = port;
+  return port;
+}
+
+void UdpLink::ClosePort(uint16_t port) {
+  // A child between vfork and exec shares the socket, so closing alone may not leave the set.
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, SocketOf(port), nullptr);
+  sockets_.erase(port);
+  if (port == busiest_port_ && !sockets_.empty()) busiest_port_ = sockets_.begin()->first;
+}
+
+int UdpLink::SocketOf(uint16_t port) const {
+  const auto found = sockets_.find(port);
+  return found == sockets_.end() ? -1 : found->second->get();
+}
+
+void UdpLink::Send(std::span<const rvt::OutgoingPacket> packets) {
+  while (!packets.empty()) {
+    const uint16_t port = packets.front().route.source.port;
+    const auto end = std::ranges::find_if(
+        packets, [port](const auto& packet) { return packet.route.source.port != port; });
+    const int socket = SocketOf(port);
+    if (socket >= 0 && !sender_->Send(socket, {packets.begin(), end})) send_failed_ = true;
+    packets = {end, packets.end()};
+  }
+}
+
+bool UdpLink::Receive(PacketSink& sink) {
+  const bool received = ReceiveFrom(busiest_port_, sink);
+  const bool others_due =
+      sockets_.size() > 1 && (!received || ++reads_since_sweep_ >= kReadsPerSweep);
+  if (!others_due && !send_failed_) return received;
+  reads_since_sweep_ = 0;
+  send_failed_ = false;
+  return Sweep(sink) || received;
+}
+
+bool UdpLink::ReceiveFrom(uint16_t port, PacketSink& sink) {
+  const int socket = SocketOf(port);
+  if (socket < 0) return false;
+  const auto packets = receiver_.Read(socket, {options_.address, port});
+  if (packets.empty()) return errno != EAGAIN && ReportErrors(port, sink);
+  busiest_port_ = port;
+  sink.OnPackets(packets);
+  return true;
+}
+
+bool UdpLink::ReportErrors(uint16_t port, PacketSink& sink) {
+  // The sink may close the port, so its socket is looked up each time.
+  while (const auto report = receiver_.ReadUnreachable(SocketOf(port), {options_.address, port})) {
+    sink.OnUnreachable(report->route, report->start);
+  }
+  return errno == EAGAIN;  // the socket is sound, and packets may wait behind the reports
+}
+
+bool UdpLink::Sweep(PacketSink& sink) {
+  epoll_event ready[kSocketsPerSweep];
+  const int count = epoll_wait(epoll_.get(), ready, kSocketsPerSweep, 0);
+  for (int i = 0; i < count; ++i) {
+    const auto port = static_cast<uint16_t>(ready[i].data.u32);
+    if (ready[i].events & EPOLLERR) ReportErrors(port, sink);
+    if (ready[i].events & EPOLLIN) ReceiveFrom(port, sink);
+  }
+  return count > 0;
+}
+
+}  // namespace
+
+std::unique_ptr<Link> MakeUdpLink(const UdpOptions& options) {
+  auto link = std::make_unique<UdpLink>(options);
+  return link->Start() ? std::move(link) : nullptr;
+}
+
+}  // namespace softrvt::provider

@@ -1,0 +1,171 @@
+#include "provider/runtime/guarded_memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cinttypes>
+#include <csetjmp>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+namespace softrvt::provider {
+namespace {
+
+[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* recovery = nullptr;
+
+// A handler that the program installs over ours may pass faults on to ours. Each installation
+// therefore has its own entry point and its own predecessor, or a fault would go round for ever.
+constexpr int kGenerations = 8;
+struct Chain {
+  int signal;
+  int installed = 0;
+  struct sigaction previous[kGenerations] = {};
+};
+Chain chains[] = {{SIGSEGV}, {SIGBUS}};
+
+void PassOn(struct sigaction& slot, int signal, siginfo_t* info, void* context) {
+  struct sigaction previous = slot;
+  const bool sent = info->si_code <= 0;  // by kill, rather than by a fault that will recur
+  if (previous.sa_handler == SIG_IGN && sent) return;
+  if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
+    sigaction(signal, &previous, nullptr);
+    if (sent) raise(signal);
+    return;
+  }
+  if (previous.sa_flags & SA_RESETHAND) slot.sa_handler = SIG_DFL;
+  if (!(previous.sa_flags & SA_NODEFER)) sigaddset(&previous.sa_mask, signal);
+  pthread_sigmask(SIG_BLOCK, &previous.sa_mask, nullptr);
+  if (previous.sa_flags & SA_SIGINFO) return previous.sa_sigaction(signal, info, context);
+  previous.sa_handler(signal);
+}
+
+template <int kGeneration>
+void OnFault(int signal, siginfo_t* info, void* context) {
+  if (recovery && info->si_code > 0) {
+    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    siglongjmp(*recovery, 1);
+  }
+  PassOn(chains[signal == SIGBUS].previous[kGeneration], signal, info, context);
+}
+
+constexpr decltype(&OnFault<0>) kHandlers[kGenerations] = {
+    OnFault<0>, OnFault<1>, OnFault<2>, OnFault<3>, OnFault<4>, OnFault<5>, OnFault<6>, OnFault<7>};
+
+void Install(Chain& chain) {
+  struct sigaction current = {};
+  sigaction(chain.signal, nullptr, &current);
+  for (const auto handler : kHandlers) {
+    if (current.sa_sigaction == handler) return;
+  }
+  int generation = 0;
+  while (generation < chain.installed &&
+         chain.previous[generation].sa_handler != current.sa_handler) {
+    ++generation;
+  }
+  if (generation == kGenerations) return;
+  if (generation == chain.installed) ++chain.installed;
+  chain.previous[generation] = current;
+
+  struct sigaction guard = {};
+  guard.sa_sigaction = kHandlers[generation];
+  guard.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+  sigaction(chain.signal, &guard, nullptr);
+}
+
+template <typename Access>
+bool Guarded(Access access) {
+  sigjmp_buf here;
+  if (sigsetjmp(here, /*savemask=*/0)) {
+    recovery = nullptr;
+    return false;
+  }
+  recovery = &here;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  access();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  recovery = nullptr;
+  return true;
+}
+
+uint8_t* PointerTo(uint64_t address) { return reinterpret_cast<uint8_t*>(address); }
+
+// Empty if the list of mappings cannot be read.
+std::optional<bool> MappingsCover(uint64_t start, uint64_t end, bool writable) {
+  FILE* maps = fopen("/proc/self/maps", "re");
+  if (!maps) return std::nullopt;
+  uint64_t low = 0;
+  uint64_t high = 0;
+  char rights[5];
+  while (start < end &&
+         fscanf(maps, "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]", &low, &high, rights) == 3) {
+    if (high <= start) continue;
+    if (low > start || rights[0] != 'r' || (writable && rights[1] != 'w')) break;
+    start = high;
+  }
+  fclose(maps);
+  return start >= end;
+}
+
+}  // namespace
+
+void GuardedMemory::InstallGuard() {
+  for (Chain& chain : chains) Install(chain);
+}
+
+bool GuardedMemory::Read(rvt::MrId, uint64_t address, rvt::MutableBytes into) {
+  return into.empty() ||
+         Guarded([&] { std::memcpy(into.data(), PointerTo(address), into.size()); });
+}
+
+bool GuardedMemory::Write(rvt::MrId, uint64_t address, rvt::Bytes from) {
+  // memcpy stores in any order, and programs watch a message's last bytes for its arrival (RC-50).
+  const size_t body = from.size() - std::min(from.size(), sizeof(uint64_t));
+  return from.empty() || Guarded([&] {
+           std::memcpy(PointerTo(address), from.data(), body);
+           uint8_t* tail = PointerTo(address + body);
+           if (from.size() >= sizeof(uint64_t) && (address + body) % sizeof(uint64_t) == 0) {
+             uint64_t word = 0;
+             std::memcpy(&word, &from[body], sizeof word);
+             return __atomic_store_n(reinterpret_cast<uint64_t*>(tail), word, __ATOMIC_RELEASE);
+           }
+           for (const uint8_t byte : from.subspan(body)) {
+             __atomic_store_n(tail++, byte, __ATOMIC_RELEASE);
+           }
+         });
+}
+
+std::optional<uint64_t> GuardedMemory::Update(rvt::MrId, uint64_t address, rvt::Operation operation,
+                                              uint64_t swap_or_add, uint64_t compare) {
+  auto* word = reinterpret_cast<uint64_t*>(address);
+  uint64_t before = compare;
+  const bool reached = Guarded([&] {
+    if (operation == rvt::Operation::kCompareSwap) {
+      __atomic_compare_exchange_n(word, &before, swap_or_add, /*weak=*/false, __ATOMIC_SEQ_CST,
+                                  __ATOMIC_SEQ_CST);
+    } else if (operation == rvt::Operation::kFetchAdd) {
+      before = __atomic_fetch_add(word, swap_or_add, __ATOMIC_SEQ_CST);
+    } else {
+      before = __atomic_exchange_n(word, swap_or_add, __ATOMIC_SEQ_CST);
+    }
+  });
+  return reached ? std::optional(before) : std::nullopt;
+}
+
+bool IsAccessible(uint64_t address, uint64_t length, bool writable) {
+  if (length == 0) return true;
+  const uint64_t end = address + length;
+  if (end < address) return false;
+  const uint64_t start = address - address % getpagesize();
+
+  // Faulting a small range in is far quicker than reading the list of mappings. A large one may be
+  // sparse, and is left so.
+  constexpr uint64_t kSmallBytes = 256 << 10;
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  if (length <= kSmallBytes && madvise(PointerTo(start), end - start, advice) == 0) return true;
+  const std::optional<bool> covered = MappingsCover(start, end, writable);
+  return covered ? *covered : msync(PointerTo(start), end - start, MS_ASYNC) == 0;
+}
+
+}  // namespace softrvt::provider

@@ -1,0 +1,24 @@
+// The user's memory. Nothing is pinned, so a page can vanish while it is registered.
+#pragma once
+
+#include "provider/runtime/component.h"
+
+namespace softrvt::provider {
+
+// Turns SIGSEGV and SIGBUS inside an access into its failure.
+class GuardedMemory final : public MemoryDoor {
+ public:
+  // Puts the guard in front of the program's handlers, which still get every other fault. Call it
+  // again from time to time, in case the program has installed one since.
+  static void InstallGuard();
+
+  bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;
+  bool Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) override;
+  std::optional<uint64_t> Update(rvt::MrId mr, uint64_t address, rvt::Operation operation,
+                                 uint64_t swap_or_add, uint64_t compare) override;
+};
+
+// Whether the whole range is mapped with these rights, as pinning it would require.
+bool IsAccessible(uint64_t address, uint64_t length, bool writable);
+
+}  // namespace softrvt::provider

@@ -1,0 +1,165 @@
+// Who drives the engine. A thread that polls an empty CQ does so itself, while the progress thread
+// naps. When polling stops, the progress thread watches the link and the next deadline.
+#include <pthread.h>
+#include <sched.h>
+
+#include "provider/runtime/runtime.h"
+
+namespace softrvt::provider {
+namespace {
+
+// A timer must not expire over an answer that is already in the socket, but a flood must not keep
+// it from expiring either.
+constexpr int kMaxReadsBeforeTimers = 256;
+
+}  // namespace
+
+Runtime::Lock::Lock(Runtime& runtime) : runtime_(runtime) {
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+  if (!runtime_.mutex_.try_lock()) {
+    ++runtime_.waiters_;
+    runtime_.mutex_.lock();
+    --runtime_.waiters_;
+  }
+  runtime_.engine_.SetTime(runtime_.link_->Now());
+}
+
+Runtime::Lock::~Lock() {
+  Runtime& runtime = runtime_;
+  if (!hold_output_ || !runtime.thread_napping_) runtime.Transmit();
+  if (!runtime.thread_napping_) {
+    const rvt::Time deadline = runtime.NextDeadline();
+    if (deadline < runtime.thread_deadline_) {
+      runtime.thread_deadline_ = deadline;
+      runtime.thread_.Wake();
+    }
+  }
+  runtime.mutex_.unlock();
+  pthread_setcancelstate(cancel_state_, nullptr);
+}
+
+rvt::Time Runtime::NextDeadline() const {
+  rvt::Time deadline = engine_.NextDeadline();
+  for (const auto& component : components_) {
+    deadline = std::min(deadline, component->NextDeadline());
+  }
+  return deadline;
+}
+
+bool Runtime::ReceiveAndRunTimers() {
+  const bool received = link_->Receive(*this);
+  const rvt::Time now = engine_.now();
+  if (NextDeadline() > now) return received;
+
+  for (int reads = 0; received && reads < kMaxReadsBeforeTimers; ++reads) {
+    if (engine_.NextDeadline() > now || !link_->Receive(*this)) break;
+  }
+  engine_.RunTimers();
+  for (const auto& component : components_) {
+    if (component->NextDeadline() <= now) component->RunTimers();
+  }
+  return received;
+}
+
+bool Runtime::Transmit() {
+  bool sent = false;
+  while (engine_.HasOutput()) {
+    engine_.Transmit(batch_);
+    if (batch_.empty()) break;
+    link_->Send(batch_.packets());
+    batch_.Clear();
+    sent = true;
+  }
+  return sent;
+}
+
+bool Runtime::Progress() {
+  const bool received = ReceiveAndRunTimers();
+  Transmit();
+  return received;
+}
+
+size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
+  Backoff::Step step = Backoff::Step::kSpin;
+  rvt::Time now;
+  rvt::Time deadline;
+  {
+    Lock lock(*this);
+    lock.HoldOutput();
+    now = engine_.now();
+    size_t count = engine_.PollCq(cq, completions);
+    if (count > 0) {
+      poll_watch_.OnPoll(now, true);
+      return count;
+    }
+    coalescer_.OnEmptyPoll();
+    const bool sent = Transmit();
+    const bool received = ReceiveAndRunTimers();
+    count = engine_.PollCq(cq, completions);
+    lock.HoldOutput(count > 0 && engine_.HasOutput() && coalescer_.OnDelivery());
+
+    thread_.NotePoll();
+    poll_watch_.OnPoll(now, count > 0);
+    if (!thread_napping_ && poll_watch_.ThreadMayNap(now)) thread_.Wake();
+    if (count > 0 || sent || received || engine_.HasOutput()) {
+      backoff_.OnActivity(now);
+      return count;
+    }
+    deadline = NextDeadline();
+    link_->OnIdle(deadline);
+    if (thread_.started()) step = backoff_.OnIdlePoll(now);
+  }
+  StepAside(step, now, deadline);
+  return 0;
+}
+
+void Runtime::StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline) {
+  if (step == Backoff::Step::kSleep) {
+    pollfd arrivals[] = {{link_->descriptor(), POLLIN}};
+    WaitForInput(arrivals, std::min(deadline - now, kNap / 2));
+  } else if (step == Backoff::Step::kYield) {
+    sched_yield();
+    const Lock lock(*this);
+    backoff_.OnYielded(now, engine_.now());
+  } else {
+    // The mutex is not fair: a poller would take it again before a woken waiter could.
+    constexpr int kMaxYields = 64;
+    for (int yields = 0; waiters_ > 0 && yields < kMaxYields; ++yields) sched_yield();
+  }
+}
+
+void Runtime::HandOver() {
+  poll_watch_.OnHandOver();
+  if (thread_napping_) thread_.Wake();
+}
+
+int Runtime::StartThread() {
+  if (thread_.started() || link_->descriptor() < 0) return 0;
+  return thread_.Start([this] { return TakeTurn(); });
+}
+
+int Runtime::Watch(const shim::PrivateFd& descriptor, Component& component) {
+  const int error = StartThread();
+  return error ? error : thread_.Watch(descriptor.get(), component);
+}
+
+ProgressThread::Plan Runtime::TakeTurn() {
+  const Lock lock(*this);
+  const rvt::Time now = engine_.now();
+  thread_.BeginTurn();
+  const bool sent = Transmit();
+  const bool received = Progress();
+  if (thread_napping_ && (sent || received) && !poll_watch_.ThreadMayNap(now)) {
+    poll_watch_.OnNeglect(now);
+  }
+  thread_napping_ = poll_watch_.ThreadMayNap(now);
+  if (thread_napping_) return {.nap = true};
+
+  // Waking for a timer that has since been stopped costs less than being woken for each new one.
+  if (thread_deadline_ <= now) thread_deadline_ = rvt::kNever;
+  thread_deadline_ = std::min(thread_deadline_, NextDeadline());
+  if (thread_deadline_ == rvt::kNever) return {.descriptor = link_->descriptor()};
+  return {.descriptor = link_->descriptor(), .timeout = thread_deadline_ - link_->Now()};
+}
+
+}  // namespace softrvt::provider

@@ -1,0 +1,93 @@
+#include "provider/runtime/progress_thread.h"
+
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "provider/runtime/pacing.h"
+
+namespace softrvt::provider {
+
+bool WaitForInput(std::span<pollfd> descriptors, rvt::Duration timeout) {
+  const lldiv_t parts = std::lldiv(std::max<int64_t>(timeout.count(), 0), std::nano::den);
+  timespec limit = {parts.quot, parts.rem};
+  return syscall(SYS_ppoll, descriptors.data(), descriptors.size(),
+                 timeout == rvt::Duration::max() ? nullptr : &limit, nullptr, 0) > 0;
+}
+
+int ProgressThread::Start(std::function<Plan()> turn) {
+  turn_ = std::move(turn);
+  wake_.Reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!wake_.valid()) return errno;
+
+  // The program's signals are not for this thread. Faults are, since it touches the user's memory.
+  sigset_t blocked;
+  sigset_t callers;
+  sigfillset(&blocked);
+  sigdelset(&blocked, SIGSEGV);
+  sigdelset(&blocked, SIGBUS);
+  pthread_sigmask(SIG_SETMASK, &blocked, &callers);
+  pthread_t thread;
+  const auto run = [](void* self) -> void* {
+    return static_cast<ProgressThread*>(self)->Run(), self;
+  };
+  const int error = pthread_create(&thread, nullptr, run, this);
+  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+  if (error) {
+    wake_.Reset();
+    return error;
+  }
+  pthread_setname_np(thread, "softrvt");
+  pthread_detach(thread);
+  return 0;
+}
+
+void ProgressThread::Wake() {
+  if (started() && !std::exchange(woken_, true)) eventfd_write(wake_.get(), 1);
+}
+
+int ProgressThread::Watch(int descriptor, Component& component) {
+  if (!watched_.valid()) watched_.Reset(epoll_create1(EPOLL_CLOEXEC));
+  epoll_event interest = {.events = EPOLLIN, .data = {.ptr = &component}};
+  if (!watched_.valid() || epoll_ctl(watched_.get(), EPOLL_CTL_ADD, descriptor, &interest) != 0) {
+    return errno;
+  }
+  Wake();
+  return 0;
+}
+
+void ProgressThread::BeginTurn() {
+  eventfd_t count = 0;
+  if (std::exchange(woken_, false)) eventfd_read(wake_.get(), &count);
+  epoll_event ready = {};
+  if (std::exchange(watched_ready_, false) && epoll_wait(watched_.get(), &ready, 1, 0) == 1) {
+    static_cast<Component*>(ready.data.ptr)->OnReadable();
+  }
+}
+
+void ProgressThread::Run() {
+  for (;;) {
+    const Plan plan = turn_();
+    if (!plan.nap) {
+      Sleep(plan.descriptor, plan.timeout);
+      continue;
+    }
+    // Counting polls takes no lock, so the poller never waits for this thread.
+    for (uint64_t seen = polls(); !Sleep(-1, kNap) && polls() != seen;) seen = polls();
+  }
+}
+
+bool ProgressThread::Sleep(int descriptor, rvt::Duration timeout) {
+  pollfd inputs[] = {{watched_.get(), POLLIN}, {wake_.get(), POLLIN}, {descriptor, POLLIN}};
+  const bool interrupted = WaitForInput(inputs, timeout);
+  watched_ready_ = inputs[0].revents != 0;
+  return interrupted;
+}
+
+}  // namespace softrvt::provider

@@ -1,0 +1,113 @@
+// The runtime's parts, and how they serve the engine. progress.cc drives it.
+#include "provider/runtime/runtime.h"
+
+#include <cerrno>
+
+#include "provider/link/socket_address.h"
+#include "provider/runtime/log.h"
+
+namespace softrvt::provider {
+namespace {
+
+// Two full UDP_SEGMENT sends: enough to share a system call, and small enough to stay in the cache.
+constexpr size_t kBatchBytes = 30 * rvt::kMaxPacketBytes;
+constexpr size_t kBatchPackets = 128;
+
+uint32_t MtuOf(const Link& link) {
+  constexpr uint32_t kLargest = 4096;
+  constexpr size_t kOverhead = rvt::kMaxPacketBytes - kLargest;
+  uint32_t mtu = kLargest;
+  while (mtu > 256 && mtu + kOverhead > link.max_packet_bytes()) mtu /= 2;
+  return mtu;
+}
+
+}  // namespace
+
+void FitBudgets(const Link& link, rvt::Config& config) {
+  // The kernel charges a packet up to 1.85 times what the engine does, and may be a quarter of the
+  // buffer behind in giving space back. That leaves 40%, for a peer's window and our own budget.
+  const auto share = [&](uint32_t& budget, size_t percent) {
+    const size_t fitting = link.receive_buffer_bytes() * percent / 100;
+    budget = std::min<size_t>(budget, std::max(fitting, 2 * rvt::kMaxPacketBytes));
+  };
+  share(config.send_window_bytes, 16);
+  share(config.sink_budget_bytes, 24);
+}
+
+Runtime::Runtime(std::unique_ptr<Link> link, const rvt::IpAddress& address,
+                 const rvt::Config& config, const tid::Config& tid_config)
+    : link_(std::move(link)),
+      addressing_(address, config.standard_roce),
+      port_mtu_(MtuOf(*link_)),
+      tid_(tid_config),
+      engine_(config, *this, tid_.extension()),
+      batch_(kBatchBytes, kBatchPackets),
+      qpns_(*link_, config.standard_roce) {
+  engine_.SetTime(link_->Now());
+}
+
+int Runtime::OpenPort(uint16_t port) {
+  if (const int error = StartThread()) return -error;
+  if (!addressing_.standard_roce() || port != rvt::kRocePort) return link_->OpenPort(port);
+
+  const int opened = roce_port_open_ ? port : link_->OpenPort(port);
+  roce_port_open_ = opened > 0;
+  if (opened == -EADDRINUSE) {
+    Warn(
+        "UDP port 4791 on %s is taken, by another --roce process or by a kernel RoCE device such "
+        "as rxe. Give this process an address of its own with --addr, or drop --roce.",
+        TextOf(addressing_.own()).c_str());
+  }
+  return opened;
+}
+
+void Runtime::ClosePort(uint16_t port) {
+  if (addressing_.standard_roce() && port == rvt::kRocePort) return;
+  Transmit();
+  link_->ClosePort(port);
+}
+
+int Runtime::AllocateQpn(rvt::Qpn& qpn) {
+  const int error =
+      addressing_.standard_roce() ? -std::min(OpenPort(rvt::kRocePort), 0) : StartThread();
+  return error ? error : qpns_.Allocate(qpn);
+}
+
+bool Runtime::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
+  return door_->Read(mr, address, into);
+}
+
+bool Runtime::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
+  return door_->Write(mr, address, from);
+}
+
+std::optional<uint64_t> Runtime::UpdateWord(rvt::MrId mr, uint64_t address,
+                                            rvt::Operation operation, uint64_t swap_or_add,
+                                            uint64_t compare) {
+  return door_->Update(mr, address, operation, swap_or_add, compare);
+}
+
+void Runtime::OnCompletionEvent(void* owner) {
+  if (owner) static_cast<EventTarget*>(owner)->OnCompletionEvent();
+}
+
+void Runtime::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
+  if (owner) static_cast<EventTarget*>(owner)->OnAsyncEvent(event);
+}
+
+void Runtime::OnPackets(std::span<const rvt::IncomingPacket> packets) { engine_.Receive(packets); }
+
+void Runtime::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
+  for (const auto& component : components_) component->OnUnreachable(route, start);
+}
+
+void Runtime::Stop() {
+  if (std::exchange(stopped_, true)) return;
+  engine_.SetTime(link_->Now());
+  engine_.SayFarewell();
+  for (const auto& component : components_) component->OnExit();
+  Transmit();
+  for (const auto& component : components_) component->OnStopped();
+}
+
+}  // namespace softrvt::provider

@@ -1,0 +1,247 @@
+// Completion queues, plain and extended.
+#include <algorithm>
+
+#include "provider/verbs/objects.h"
+#include "provider/verbs/operations.h"
+
+namespace softrvt::provider::verbs {
+namespace {
+
+constexpr uint64_t kWcFields = uint64_t{IBV_WC_STANDARD_FLAGS} |
+                               IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+                               IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+ibv_wc_opcode OpcodeOf(rvt::Operation operation) {
+  using enum rvt::Operation;
+  switch (operation) {
+    case kSend:
+    case kSendWithImmediate:
+    case kSendWithInvalidate:
+      return IBV_WC_SEND;
+    case kWrite:
+    case kWriteWithImmediate:
+      return IBV_WC_RDMA_WRITE;
+    case kRead:
+      return IBV_WC_RDMA_READ;
+    case kCompareSwap:
+      return IBV_WC_COMP_SWAP;
+    case kFetchAdd:
+      return IBV_WC_FETCH_ADD;
+    case kAtomicWrite:
+      return IBV_WC_ATOMIC_WRITE;
+    case kLocalInvalidate:
+      return IBV_WC_LOCAL_INV;
+    case kBindWindow:
+      return IBV_WC_BIND_MW;
+    case kReceive:
+      break;
+    case kReceiveWriteWithImmediate:
+      return IBV_WC_RECV_RDMA_WITH_IMM;
+  }
+  return IBV_WC_RECV;
+}
+
+ibv_wc Translate(const rvt::Completion& completion, const Addressing& addressing) {
+  ibv_wc wc = {.wr_id = completion.wr_id,
+               .status = static_cast<ibv_wc_status>(completion.status),
+               .opcode = OpcodeOf(completion.operation),
+               .byte_len = completion.length};
+  wc.qp_num = rvt::Raw(completion.qpn);
+  if (completion.immediate) {
+    wc.wc_flags |= IBV_WC_WITH_IMM;
+    wc.imm_data = htobe32(*completion.immediate);
+  } else if (completion.invalidated) {
+    wc.wc_flags |= IBV_WC_WITH_INV;
+    wc.invalidated_rkey = rvt::Raw(*completion.invalidated);
+  }
+  if (completion.source_qpn) {
+    wc.wc_flags |= IBV_WC_GRH;
+    wc.src_qp = rvt::Raw(*completion.source_qpn);
+    // RoCE has no service level. Adapters put the IP version here, and UCX relies on it.
+    constexpr uint8_t kRoceOverIpv6 = 1, kRoceOverIpv4 = 2;
+    wc.sl = addressing.own().is_v4() ? kRoceOverIpv4 : kRoceOverIpv6;
+  }
+  return wc;
+}
+
+// Returns the number of completions, or a negated errno.
+int Take(Cq& cq, std::span<rvt::Completion> completions) {
+  if (cq.runtime->inherited()) return -RefuseInherited();
+  const bool overrun = cq.overrun;
+  const size_t count = cq.runtime->Poll(*cq.queue, completions);
+  return count == 0 && overrun ? -EOVERFLOW : static_cast<int>(count);
+}
+
+int Poll(ibv_cq* handle, int wanted, ibv_wc* wcs) {
+  if (wanted <= 0) return wanted == 0 ? 0 : -EINVAL;
+  Cq& cq = Cq::Of(handle);
+  // Kept for each thread, so that an empty poll does not have to initialise it.
+  thread_local std::array<rvt::Completion, 32> completions;
+  int total = 0;
+  while (total < wanted) {
+    const size_t asked = std::min<size_t>(completions.size(), wanted - total);
+    const int count = Take(cq, std::span(completions).first(asked));
+    if (count < 0) return total > 0 ? total : count;
+    for (int i = 0; i < count; ++i)
+      wcs[total++] = Translate(completions[i], cq.runtime->addressing());
+    if (static_cast<size_t>(count) < asked) break;
+  }
+  return total;
+}
+
+int NextPoll(ibv_cq_ex* handle) {
+  Cq& cq = *static_cast<Cq*>(handle);
+  rvt::Completion completion;
+  const int count = Take(cq, {&completion, 1});
+  if (count <= 0) return count == 0 ? ENOENT : -count;
+  cq.current = Translate(completion, cq.runtime->addressing());
+  cq.current_time = completion.time;
+  cq.wr_id = cq.current.wr_id;
+  cq.status = cq.current.status;
+  return 0;
+}
+
+int StartPoll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
+  if (attributes && attributes->comp_mask) return EINVAL;
+  std::unique_lock polling(static_cast<Cq*>(handle)->polling);
+  const int error = NextPoll(handle);
+  if (!error) polling.release();
+  return error;
+}
+
+template <auto kField, typename Result>
+Result Read(ibv_cq_ex* cq) {
+  return static_cast<Cq*>(cq)->current.*kField;
+}
+
+uint64_t ReadTimestamp(ibv_cq_ex* cq) {
+  return static_cast<Cq*>(cq)->current_time.time_since_epoch().count();
+}
+
+uint64_t ReadWallClock(ibv_cq_ex* handle) {
+  Cq& cq = *static_cast<Cq*>(handle);
+  const Runtime::Lock lock(*cq.runtime);
+  const rvt::Duration age = cq.runtime->engine().now() - cq.current_time;
+  return (std::chrono::system_clock::now().time_since_epoch() - age).count();
+}
+
+void AddExtendedCalls(ibv_cq_ex& cq) {
+  cq.start_poll = Entry<StartPoll>;
+  cq.next_poll = Entry<NextPoll>;
+  cq.end_poll = [](ibv_cq_ex* polled) { static_cast<Cq*>(polled)->polling.unlock(); };
+  cq.read_opcode = Read<&ibv_wc::opcode>;
+  cq.read_vendor_err = Read<&ibv_wc::vendor_err>;
+  cq.read_byte_len = Read<&ibv_wc::byte_len>;
+  cq.read_imm_data = Read<&ibv_wc::imm_data>;
+  cq.read_qp_num = Read<&ibv_wc::qp_num>;
+  cq.read_src_qp = Read<&ibv_wc::src_qp>;
+  cq.read_wc_flags = Read<&ibv_wc::wc_flags>;
+  cq.read_slid = Read<&ibv_wc::slid>;
+  cq.read_sl = Read<&ibv_wc::sl>;
+  cq.read_dlid_path_bits = Read<&ibv_wc::dlid_path_bits>;
+  cq.read_completion_ts = ReadTimestamp;
+  cq.read_completion_wallclock_ns = ReadWallClock;
+}
+
+int CheckSize(int64_t entries) {
+  if (entries >= 1 && entries <= kMaxCqEntries) return 0;
+  return Refuse(EINVAL, "a CQ holds 1 to max_cqe (%u) entries, not %ld", kMaxCqEntries, entries);
+}
+
+Cq* MakeCq(ibv_context* context, int64_t entries, ibv_comp_channel* channel, int64_t vector) {
+  if (CheckSize(entries) != 0) return nullptr;
+  if (vector < 0 || vector >= context->num_comp_vectors) {
+    return Fail(Refuse(EINVAL, "there is no completion vector %ld", vector));
+  }
+  const std::shared_ptr<EventQueue> events = channel ? EventQueue::Of(channel->fd) : nullptr;
+  if (channel && !events) return Fail(Refuse(EBADF, "the completion channel has been closed"));
+
+  return Create(context, Kind::kCq, std::make_unique<Cq>(), [&](Cq& cq) {
+    if (const int error = events ? events->Reconnect() : 0) return error;
+    rvt::Engine& engine = cq.runtime->engine();
+    cq.queue = engine.CreateCq(entries, static_cast<EventTarget*>(&cq));
+    if (!cq.queue) return ENOMEM;
+    cq.cqe = static_cast<int>(entries);
+    cq.handle = engine.IdOf(*cq.queue);
+    cq.completion_events.Open(events, static_cast<ibv_cq_ex*>(&cq));
+    cq.async_events.Open(Context::Of(context).async_events, static_cast<ibv_cq_ex*>(&cq));
+    return 0;
+  });
+}
+
+ibv_cq* CreateCq(ibv_context* context, int entries, ibv_comp_channel* channel, int vector) {
+  return ibv_cq_ex_to_cq(MakeCq(context, entries, channel, vector));
+}
+
+ibv_cq_ex* CreateExtendedCq(ibv_context* context, ibv_cq_init_attr_ex* init) {
+  const uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
+  if ((init->wc_flags & ~kWcFields) || (init->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+      (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED)) {
+    return Fail(Refuse(EOPNOTSUPP,
+                       "ibv_create_cq_ex: VLANs, flow tags, tag matching, parent "
+                       "domains and ignoring overruns are not supported"));
+  }
+  Cq* cq = MakeCq(context, init->cqe, init->channel, init->comp_vector);
+  if (cq) AddExtendedCalls(*cq);
+  return cq;
+}
+
+int Arm(ibv_cq* handle, int solicited_only) {
+  Cq& cq = Cq::Of(handle);
+  if (cq.runtime->inherited()) return RefuseInherited();
+  const Runtime::Lock lock(*cq.runtime);
+  cq.runtime->engine().ArmCq(*cq.queue,
+                             solicited_only ? rvt::Notify::kSolicited : rvt::Notify::kAny);
+  cq.runtime->HandOver();
+  return 0;
+}
+
+void OnEventRead(ibv_cq* cq) { RefillAfterRead(*Cq::Of(cq).completion_events.queue()); }
+
+int Resize(ibv_cq* handle, int entries) {
+  Cq& cq = Cq::Of(handle);
+  if (cq.runtime->inherited()) return RefuseInherited();
+  if (const int error = CheckSize(entries)) return error;
+  const Runtime::Lock lock(*cq.runtime);
+  if (const int error = ErrnoOf(cq.runtime->engine().ResizeCq(*cq.queue, entries)))
+    return errno = error;
+  cq.cqe = entries;
+  return 0;
+}
+
+int DestroyCq(ibv_cq* handle) {
+  Cq& cq = Cq::Of(handle);
+  if (const int error = Unlist(cq.context, Kind::kCq, cq)) return error;
+  if (!cq.runtime->inherited()) {
+    cq.completion_events.AwaitAcknowledgements(cq.mutex, cq.cond, cq.comp_events_completed);
+    cq.async_events.AwaitAcknowledgements(cq.mutex, cq.cond, cq.async_events_completed);
+  }
+  delete &cq;
+  return 0;
+}
+
+}  // namespace
+
+int Cq::Retire() {
+  if (const int error = ErrnoOf(runtime->engine().DestroyCq(*queue))) return error;
+  completion_events.WithdrawUnread();
+  async_events.WithdrawUnread();
+  return 0;
+}
+
+void Cq::OnAsyncEvent(rvt::AsyncEvent event) {
+  overrun = true;
+  async_events.Push(rvt::Raw(event));
+}
+
+void AddCqVerbs(abi::Operations& operations) {
+  operations.create_cq = Entry<CreateCq>;
+  operations.create_cq_ex = Entry<CreateExtendedCq>;
+  operations.poll_cq = Entry<Poll, -ENOMEM>;
+  operations.req_notify_cq = Entry<Arm>;
+  operations.cq_event = Entry<OnEventRead>;
+  operations.resize_cq = Entry<Resize>;
+  operations.destroy_cq = Entry<DestroyCq>;
+}
+
+}  // namespace softrvt::provider::verbs

@@ -1,0 +1,211 @@
+// Opening, querying and closing the device.
+#include "provider/verbs/device.h"
+
+#include <rdma/ib_user_verbs.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+
+#include "provider/verbs/objects.h"
+#include "provider/verbs/operations.h"
+
+namespace softrvt::provider::verbs {
+namespace {
+
+// /dev/infiniband/uverbs0. Creating a completion channel is the one verb that libibverbs always
+// takes to the kernel.
+class VerbsNode final : public shim::DeviceNode, shim::OpenFile {
+  int Open(OpenFile*& file) override {
+    file = this;
+    const int fd = eventfd(0, EFD_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+  }
+
+  ssize_t Write(int, const void* bytes, size_t count) override {
+    struct {
+      ib_uverbs_cmd_hdr header;
+      uint64_t response;
+    } command;
+    if (count < sizeof command) return -EINVAL;
+    std::memcpy(&command, bytes, sizeof command);
+    if (command.header.command != IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL) return -EOPNOTSUPP;
+    auto* response = reinterpret_cast<ib_uverbs_create_comp_channel_resp*>(command.response);
+    const int error = Entry<CreateChannel>(response);
+    return error ? -error : static_cast<ssize_t>(count);
+  }
+
+  static int CreateChannel(ib_uverbs_create_comp_channel_resp* response) {
+    int fd = -1;
+    if (!EventQueue::Create(EventQueue::Kind::kCompletion, fd)) return errno;
+    response->fd = fd;
+    return 0;
+  }
+
+  void Release() override {}
+};
+constinit VerbsNode verbs_node;
+
+int CountGids(const ibv_device& device) {
+  const std::string folder = std::string(device.ibdev_path) + "/ports/1/gids/";
+  int count = 0;
+  while (access((folder + std::to_string(count)).c_str(), F_OK) == 0) ++count;
+  return count;
+}
+
+__be64 ReadGuid(const ibv_device& device) {
+  FILE* file = fopen((std::string(device.ibdev_path) + "/node_guid").c_str(), "re");
+  if (!file) return 0;
+  uint64_t guid = 0;
+  for (unsigned group = 0; fscanf(file, "%4x:", &group) == 1;) guid = guid << 16 | group;
+  fclose(file);
+  return htobe64(guid);
+}
+
+ibv_context* OpenDevice(ibv_device* device, int command_fd) {
+  abi::Operations operations = {};
+  for (const auto add : {AddDeviceVerbs, AddMemoryVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs,
+                         AddQpStateVerbs, AddPostVerbs}) {
+    add(operations);
+  }
+  auto state = std::make_unique<Context>();
+  state->gids = CountGids(*device);
+  ibv_context* context = abi::NewContext(device, command_fd, operations);
+  if (!context) return nullptr;
+  if (Runtime::Get()) {
+    state->async_events = EventQueue::Create(EventQueue::Kind::kAsync, context->async_fd);
+  }
+  if (!state->async_events) {
+    const int error = errno;
+    abi::DeleteContext(context);
+    return Fail(error);
+  }
+  context->num_comp_vectors = 1;
+  abi::DataOf(context) = state.release();
+  return context;
+}
+
+// As the kernel does, this stops whatever the program has left. The structures stay the program's.
+void CloseDevice(ibv_context* context) {
+  const std::unique_ptr<Context> state(&Context::Of(context));
+  const bool in_use = std::ranges::any_of(state->resources, [](auto& all) { return !all.empty(); });
+  if (Runtime* runtime = in_use ? Runtime::Get() : nullptr) {
+    const Runtime::Lock lock(*runtime);
+    for (const auto& all : state->resources) {
+      for (Resource* resource : all) {
+        if (resource->runtime == runtime) resource->Retire();
+      }
+    }
+  }
+  abi::DeleteContext(context);
+}
+
+ibv_device_attr BasicAttributes(const ibv_device& device) {
+  const __be64 guid = ReadGuid(device);
+  return {
+      .fw_ver = "1.0.0",
+      .node_guid = guid,
+      .sys_image_guid = guid,
+      .max_mr_size = kMaxMrBytes,
+      .page_size_cap = ~uint64_t{0xfff},
+      .vendor_id = 0xffffff,  // no manufacturer's, so that no client takes us for real hardware
+      .vendor_part_id = 1,
+      .max_qp = kMaxQps,
+      .max_qp_wr = kMaxWorkRequests,
+      .device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+                          IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+                          IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+                          IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+      .max_sge = kMaxSges,
+      .max_sge_rd = kMaxSges,
+      .max_cq = kMaxCqs,
+      .max_cqe = kMaxCqEntries,
+      .max_mr = kMaxMrs,
+      .max_pd = kMaxPds,
+      .max_qp_rd_atom = rvt::kMaxRdAtomic,
+      .max_res_rd_atom = kMaxQps * rvt::kMaxRdAtomic,
+      .max_qp_init_rd_atom = rvt::kMaxRdAtomic,
+      .atomic_cap = IBV_ATOMIC_GLOB,
+      .max_mw = kMaxMws,
+      .max_ah = kMaxAhs,
+      .max_srq = kMaxSrqs,
+      .max_srq_wr = kMaxWorkRequests,
+      .max_srq_sge = kMaxSges,
+      .max_pkeys = 1,
+      .local_ca_ack_delay = 12,  // 17 ms, for a process that has to be scheduled first
+      .phys_port_cnt = 1,
+  };
+}
+
+int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
+                ibv_device_attr_ex* attributes, size_t size) {
+  if ((input && input->comp_mask) || size < sizeof attributes->orig_attr) return EINVAL;
+  ibv_device_attr_ex all = {.orig_attr = BasicAttributes(*context->device)};
+  all.completion_timestamp_mask = ~uint64_t{0};
+  all.hca_core_clock = 1'000'000;  // in kHz: timestamps are nanoseconds
+  all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+  all.phys_port_cnt_ex = 1;
+  // The caller may have been built with a shorter or a longer structure.
+  std::memset(attributes, 0, size);
+  std::memcpy(
+      attributes, &all,
+      std::min(size, offsetof(ibv_device_attr_ex, phys_port_cnt_ex) + sizeof all.phys_port_cnt_ex));
+  return 0;
+}
+
+int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
+  if (port != kPort) return Refuse(EINVAL, "ibv_query_port: there is no port %u", port);
+  Runtime* runtime = Runtime::Get();
+  if (!runtime) return errno;
+  constexpr uint8_t kWidth1x = 1, kSpeed25Gbit = 32, kLinkUp = 5;
+  *attributes = {
+      .state = IBV_PORT_ACTIVE,
+      .max_mtu = IBV_MTU_4096,
+      .active_mtu = MtuCode(runtime->port_mtu()),
+      .gid_tbl_len = Context::Of(context).gids,
+      .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+      .max_msg_sz = rvt::kMaxMessageBytes,
+      .pkey_tbl_len = 1,
+      .max_vl_num = 1,
+      .active_width = kWidth1x,
+      .active_speed = kSpeed25Gbit,
+      .phys_state = kLinkUp,
+      .link_layer = IBV_LINK_LAYER_ETHERNET,
+      .flags = IBV_QPF_GRH_REQUIRED,
+  };
+  return 0;
+}
+
+int QueryClock(ibv_context*, ibv_values_ex* values) {
+  if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) return EINVAL;
+  Runtime* runtime = Runtime::Get();
+  if (!runtime) return errno;
+  const Runtime::Lock lock(*runtime);
+  // As on adapters, the raw count of ticks is all in tv_nsec.
+  values->raw_clock = {0, runtime->engine().now().time_since_epoch().count()};
+  return 0;
+}
+
+void OnAsyncEventRead(ibv_context* context, ibv_async_event*) {
+  RefillAfterRead(*Context::Of(context).async_events);
+}
+
+}  // namespace
+
+void AddDeviceVerbs(abi::Operations& operations) {
+  operations.free_context = Entry<CloseDevice>;
+  operations.query_device_ex = Entry<QueryDevice>;
+  operations.query_port = Entry<QueryPort>;
+  operations.query_rt_values = Entry<QueryClock>;
+  operations.async_event = Entry<OnAsyncEventRead>;
+}
+
+void RegisterDevice(bool allow_untested_rdma_core) {
+  if (abi::RegisterDriver(Entry<OpenDevice>, allow_untested_rdma_core)) {
+    shim::Find()->SetNode(shim::Node::kVerbs, &verbs_node);
+  }
+}
+
+}  // namespace softrvt::provider::verbs

@@ -1,0 +1,125 @@
+// Protection domains, memory regions and memory windows.
+#include <cinttypes>
+
+#include "provider/verbs/objects.h"
+#include "provider/verbs/operations.h"
+
+namespace softrvt::provider::verbs {
+namespace {
+
+constexpr rvt::Access kRights = rvt::kLocalWrite | rvt::kRemoteWrite | rvt::kRemoteRead |
+                                rvt::kRemoteAtomic | rvt::kBindWindow | rvt::kZeroBased;
+constexpr rvt::Access kHints = rvt::Access{IBV_ACCESS_HUGETLB} | IBV_ACCESS_OPTIONAL_RANGE;
+
+ibv_pd* AllocatePd(ibv_context* context) {
+  static std::atomic<uint32_t> last_id = 0;
+  auto pd = std::make_unique<Pd>();
+  if (!TakeOne(Context::Of(context).pds, kMaxPds, "max_pd")) return nullptr;
+  pd->handle = ++last_id;
+  pd->id = rvt::Pd{pd->handle};
+  return pd.release();
+}
+
+int DeallocatePd(ibv_pd* handle) {
+  auto* pd = static_cast<Pd*>(handle);
+  if (const uint32_t users = pd->users) {
+    return Refuse(EBUSY, "ibv_dealloc_pd: %u QPs, SRQs, MRs, MWs or AHs still belong to it", users);
+  }
+  --Context::Of(pd->context).pds;
+  delete pd;
+  return 0;
+}
+
+// Returns 0, having dropped the flags that are only hints, or an errno.
+int CheckRegion(rvt::MrAttributes& region) {
+  const rvt::Access access = region.access &= ~kHints;
+  if (access & IBV_ACCESS_ON_DEMAND) return Refuse(EOPNOTSUPP, "on-demand paging is not supported");
+  if (access & ~kRights) return Refuse(EINVAL, "unknown MR access flags 0x%x", access & ~kRights);
+  if ((access & (rvt::kRemoteWrite | rvt::kRemoteAtomic)) && !(access & rvt::kLocalWrite)) {
+    return Refuse(EINVAL, "an MR with remote write or atomic access also needs local write access");
+  }
+  if (access & rvt::kZeroBased) region.iova = 0;
+  if (region.length > kMaxMrBytes || region.iova + region.length < region.iova) {
+    return Refuse(EINVAL, "an MR of %" PRIu64 " bytes is too long", region.length);
+  }
+  const bool writable = access & (rvt::kLocalWrite | rvt::kBindWindow);
+  if (!IsAccessible(region.address, region.length, writable)) {
+    return Refuse(EFAULT, "the %" PRIu64 " bytes at 0x%" PRIx64 " are not all mapped%s",
+                  region.length, region.address, writable ? " and writable" : "");
+  }
+  return 0;
+}
+
+void Register(Mr& mr, ibv_pd* pd, const rvt::MrAttributes& region) {
+  GuardedMemory::InstallGuard();
+  mr.attributes = region;
+  mr.attributes.pd = mr.domain.emplace(pd).id();
+  mr.handle = mr.lkey = mr.rkey = rvt::Raw(mr.runtime->engine().RegisterMemory(mr.attributes));
+}
+
+ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+  rvt::MrAttributes region = {.address = reinterpret_cast<uintptr_t>(address),
+                              .length = length,
+                              .iova = iova,
+                              .access = static_cast<rvt::Access>(access)};
+  if (CheckRegion(region) != 0) return nullptr;
+  return Create(pd->context, Kind::kMr, std::make_unique<Mr>(), [&](Mr& mr) {
+    Register(mr, pd, region);
+    return 0;
+  });
+}
+
+// As in the specification, this is a deregistration and a registration, so the keys change.
+int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length, int access) {
+  Mr& mr = *static_cast<Mr*>(handle);
+  if (mr.runtime->inherited()) return RefuseInherited();
+  rvt::MrAttributes region = mr.attributes;
+  if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+    region.iova = region.address = reinterpret_cast<uintptr_t>(address);
+    region.length = length;
+  }
+  if (flags & IBV_REREG_MR_CHANGE_ACCESS) region.access = access;
+  if (!(flags & IBV_REREG_MR_CHANGE_PD)) pd = mr.pd;
+  if (!pd || pd->context != mr.context)
+    return Refuse(EINVAL, "ibv_rereg_mr: not this context's PD");
+  if (const int error = CheckRegion(region)) return error;
+
+  const Runtime::Lock lock(*mr.runtime);
+  if (const int error = mr.Retire()) return errno = error;
+  Register(mr, pd, region);
+  return 0;
+}
+
+int DeregisterMr(ibv_mr* mr) { return Destroy(mr->context, Kind::kMr, static_cast<Mr*>(mr)); }
+
+ibv_mw* AllocateMw(ibv_pd* pd, ibv_mw_type type) {
+  if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) {
+    return Fail(Refuse(EINVAL, "ibv_alloc_mw: there is no type %d", type));
+  }
+  return Create(pd->context, Kind::kMw, std::make_unique<Mw>(pd), [&](Mw& mw) {
+    mw.type = type;
+    mw.handle = mw.rkey = rvt::Raw(
+        mw.runtime->engine().AllocateWindow(mw.domain.id(), static_cast<rvt::WindowType>(type)));
+    return 0;
+  });
+}
+
+int DeallocateMw(ibv_mw* mw) { return Destroy(mw->context, Kind::kMw, static_cast<Mw*>(mw)); }
+
+}  // namespace
+
+// The program can write to the public keys, so the engine's is kept in `handle`.
+int Mr::Retire() { return ErrnoOf(runtime->engine().DeregisterMemory(rvt::Key{handle})); }
+int Mw::Retire() { return ErrnoOf(runtime->engine().DeallocateWindow(rvt::Key{handle})); }
+
+void AddMemoryVerbs(abi::Operations& operations) {
+  operations.alloc_pd = Entry<AllocatePd>;
+  operations.dealloc_pd = Entry<DeallocatePd>;
+  operations.reg_mr = Entry<RegisterMr>;
+  operations.rereg_mr = Entry<ReregisterMr>;
+  operations.dereg_mr = Entry<DeregisterMr>;
+  operations.alloc_mw = Entry<AllocateMw>;
+  operations.dealloc_mw = Entry<DeallocateMw>;
+}
+
+}  // namespace softrvt::provider::verbs

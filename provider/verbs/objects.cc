@@ -1,0 +1,74 @@
+#include "provider/verbs/objects.h"
+
+namespace softrvt::provider::verbs {
+namespace {
+
+int RefuseAtLimit(uint32_t limit, const char* name) {
+  return Refuse(ENOMEM, "the device's limit %s (%u) has been reached", name, limit);
+}
+
+}  // namespace
+
+int Context::Admit(Kind kind) {
+  constexpr std::pair<uint32_t, const char*> kLimits[kKinds] = {{kMaxQps, "max_qp"},
+                                                                {kMaxMws, "max_mw"},
+                                                                {kMaxMrs, "max_mr"},
+                                                                {kMaxSrqs, "max_srq"},
+                                                                {kMaxCqs, "max_cq"}};
+  const auto [limit, name] = kLimits[static_cast<size_t>(kind)];
+  if (all(kind).size() >= limit) return RefuseAtLimit(limit, name);
+  return async_events->Reconnect();
+}
+
+bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_name) {
+  if (++count <= limit) return true;
+  --count;
+  RefuseAtLimit(limit, limit_name);
+  return false;
+}
+
+void EventLedger::Push(uint32_t type) {
+  if (!queue_) return;
+  queue_->Push(element_, type);
+  ++pushed_;
+}
+
+void EventLedger::WithdrawUnread() {
+  if (pushed_ > 0) pushed_ -= queue_->Withdraw(element_);
+}
+
+void EventLedger::AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& changed,
+                                        const uint32_t& count) {
+  pthread_mutex_lock(&mutex);
+  while (static_cast<int32_t>(pushed_ - count) > 0) pthread_cond_wait(&changed, &mutex);
+  pthread_mutex_unlock(&mutex);
+}
+
+int RefuseInherited() {
+  return Refuse(EIO,
+                "a forked child can only destroy the QPs, CQs, SRQs, MRs and MWs of its parent");
+}
+
+void RefillAfterRead(EventQueue& queue) {
+  if (Runtime* runtime = queue.has_backlog() ? Runtime::Get() : nullptr) {
+    const Runtime::Lock lock(*runtime);
+    queue.Refill();
+  }
+}
+
+int Unlist(ibv_context* context, Kind kind, Resource& resource) {
+  Runtime* runtime = Runtime::Get();
+  if (!runtime) return errno;
+  const Runtime::Lock lock(*runtime);
+  if (const int error = resource.runtime == runtime ? resource.Retire() : 0) return errno = error;
+  Context::Of(context).all(kind).erase(&resource);
+  return 0;
+}
+
+int Destroy(ibv_context* context, Kind kind, Resource* resource) {
+  const int error = Unlist(context, kind, *resource);
+  if (!error) delete resource;
+  return error;
+}
+
+}  // namespace softrvt::provider::verbs

@@ -1,0 +1,210 @@
+// The objects that a program holds. Each begins life as the public structure of libibverbs.
+// Their fields are guarded by the runtime's lock.
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <unordered_set>
+
+#include "provider/abi/abi.h"
+#include "provider/runtime/log.h"
+#include "provider/runtime/runtime.h"
+#include "provider/verbs/event_queue.h"
+#include "provider/verbs/limits.h"
+
+namespace softrvt::provider::verbs {
+
+// Something that lives in one runtime's engine. A forked child may destroy its copy, and no more.
+struct Resource {
+  virtual ~Resource() = default;
+  // Removes it from the engine, or returns an errno.
+  virtual int Retire() = 0;
+
+  Runtime* runtime = nullptr;
+};
+
+// In the order in which closing a context retires them.
+enum class Kind { kQp, kMw, kMr, kSrq, kCq };
+inline constexpr size_t kKinds = 5;
+
+// Contexts, PDs and AHs belong to no runtime, so a forked child can go on using its parent's.
+struct Context {
+  static Context& Of(ibv_context* context) { return *static_cast<Context*>(abi::DataOf(context)); }
+
+  // Checks that there is room for one more, before it is made. Returns 0 or an errno.
+  int Admit(Kind kind);
+  std::unordered_set<Resource*>& all(Kind kind) { return resources[static_cast<size_t>(kind)]; }
+
+  std::shared_ptr<EventQueue> async_events;
+  int gids = 0;
+  std::atomic<uint32_t> pds = 0;
+  std::atomic<uint32_t> ahs = 0;
+  std::array<std::unordered_set<Resource*>, kKinds> resources;
+};
+
+struct Pd : ibv_pd {
+  rvt::Pd id{};
+  std::atomic<uint32_t> users = 0;
+};
+
+// Keeps a PD from being deallocated.
+class PdUse {
+ public:
+  explicit PdUse(ibv_pd* pd) : pd_(static_cast<Pd*>(pd)) { ++pd_->users; }
+  PdUse(const PdUse&) = delete;
+  ~PdUse() { --pd_->users; }
+  rvt::Pd id() const { return pd_->id; }
+
+ private:
+  Pd* pd_;
+};
+
+// The events that one object has put on one queue. They point to it, so it must outlive them.
+class EventLedger {
+ public:
+  void Open(std::shared_ptr<EventQueue> queue, const void* element) {
+    queue_ = std::move(queue);
+    element_ = element;
+  }
+  void Push(uint32_t type = 0);
+  void WithdrawUnread();
+  // Call it without the runtime's lock.
+  void AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& changed,
+                             const uint32_t& count);
+  EventQueue* queue() const { return queue_.get(); }
+
+ private:
+  std::shared_ptr<EventQueue> queue_;
+  const void* element_ = nullptr;
+  uint32_t pushed_ = 0;
+};
+
+struct Mr final : abi::MrBase, Resource {
+  int Retire() override;
+
+  rvt::MrAttributes attributes;
+  std::optional<PdUse> domain;
+};
+
+struct Mw final : ibv_mw, Resource {
+  explicit Mw(ibv_pd* pd) : ibv_mw{pd->context, pd}, domain(pd) {}
+  int Retire() override;
+
+  PdUse domain;
+};
+
+struct Ah final : ibv_ah {
+  explicit Ah(ibv_pd* pd) : ibv_ah{}, domain(pd) {}
+
+  PdUse domain;
+  rvt::IpAddress carrier;
+};
+
+struct Cq final : ibv_cq_ex, Resource, EventTarget {
+  static Cq& Of(ibv_cq* cq) { return static_cast<Cq&>(*reinterpret_cast<ibv_cq_ex*>(cq)); }
+  int Retire() override;
+  void OnCompletionEvent() override { completion_events.Push(); }
+  void OnAsyncEvent(rvt::AsyncEvent event) override;
+
+  rvt::Cq* queue = nullptr;
+  EventLedger completion_events;
+  EventLedger async_events;
+  std::atomic<bool> overrun = false;
+
+  // Held from ibv_start_poll to ibv_end_poll, for the completion that the ibv_wc_read_* calls see.
+  std::mutex polling;
+  ibv_wc current = {};
+  rvt::Time current_time;
+};
+
+struct Srq final : ibv_srq, Resource, EventTarget {
+  explicit Srq(ibv_pd* pd) : ibv_srq{pd->context}, domain(pd) {}
+  int Retire() override;
+  void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(rvt::Raw(event)); }
+
+  PdUse domain;
+  rvt::Srq* queue = nullptr;
+  uint32_t max_wr = 0;
+  uint32_t max_sge = 0;
+  EventLedger async_events;
+};
+
+// The requests built between ibv_wr_start and ibv_wr_complete.
+struct WorkBatch {
+  struct Request {
+    ibv_send_wr wr = {};
+    size_t data_offset = 0;  // into `sges`, or into `inline_bytes`
+    size_t inline_length = 0;
+  };
+
+  std::mutex mutex;
+  std::vector<Request> requests;
+  std::vector<ibv_sge> sges;
+  std::vector<uint8_t> inline_bytes;
+  int error = 0;
+};
+
+struct Qp final : abi::QpBase, Resource, EventTarget {
+  explicit Qp(ibv_pd* pd) : abi::QpBase{}, domain(pd) {}
+  static Qp& Of(ibv_qp* qp) { return static_cast<Qp&>(*reinterpret_cast<ibv_qp_ex*>(qp)); }
+  int Retire() override;
+  void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(rvt::Raw(event)); }
+  rvt::Qpn qpn() const { return rvt::Qpn{qp_base.qp_num}; }
+
+  PdUse domain;
+  rvt::Qp* queue = nullptr;
+  ibv_qp_cap capacities = {};
+  bool signal_all = false;
+  ibv_ah_attr path = {};  // as the program gave it
+  EventLedger async_events;
+  std::unique_ptr<WorkBatch> batch;  // on a QP with the ibv_wr_* calls
+};
+
+inline int ErrnoOf(rvt::Status status) {
+  constexpr int kErrnos[] = {0, EINVAL, ENOMEM, EBUSY};
+  return kErrnos[rvt::Raw(status)];
+}
+
+constexpr uint32_t MtuBytes(ibv_mtu code) { return 128U << code; }
+constexpr ibv_mtu MtuCode(uint32_t bytes) {
+  return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
+}
+
+int RefuseInherited();
+
+// For when libibverbs has read an event. Call it without the runtime's lock.
+void RefillAfterRead(EventQueue& queue);
+
+// Retires a resource and takes it off its context's list. Returns 0 or an errno.
+int Unlist(ibv_context* context, Kind kind, Resource& resource);
+
+// Unlists and deletes a resource that has no events to wait for.
+int Destroy(ibv_context* context, Kind kind, Resource* resource);
+
+// For the verbs that return a pointer.
+inline std::nullptr_t Fail(int error) {
+  errno = error;
+  return nullptr;
+}
+
+// Counts one more PD or AH. False, with errno set, at the limit.
+bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_name);
+
+// Gives a new resource its runtime and lists it. `add_to_engine` runs under the lock, and returns 0
+// or an errno.
+template <typename Object, typename AddToEngine>
+Object* Create(ibv_context* context, Kind kind, std::unique_ptr<Object> object,
+               AddToEngine add_to_engine) {
+  object->runtime = Runtime::Get();
+  if (!object->runtime) return nullptr;
+  int error = 0;
+  {
+    const Runtime::Lock lock(*object->runtime);
+    error = Context::Of(context).Admit(kind);
+    if (!error) error = add_to_engine(*object);
+    if (!error) Context::Of(context).all(kind).insert(object.get());
+  }
+  return error ? Fail(error) : object.release();
+}
+
+}  // namespace softrvt::provider::verbs

@@ -1,0 +1,33 @@
+// Each file of verbs adds its own to the table that libibverbs calls through.
+#pragma once
+
+#include <cerrno>
+#include <new>
+#include <type_traits>
+
+#include "provider/abi/abi.h"
+
+namespace softrvt::provider::verbs {
+
+void AddDeviceVerbs(abi::Operations& operations);
+void AddMemoryVerbs(abi::Operations& operations);
+void AddCqVerbs(abi::Operations& operations);
+void AddSrqVerbs(abi::Operations& operations);
+void AddQpVerbs(abi::Operations& operations);
+void AddQpStateVerbs(abi::Operations& operations);
+void AddPostVerbs(abi::Operations& operations);
+
+// Entry<F> is F as C may call it: running out of memory gives ENOMEM rather than an exception.
+template <auto kVerb, int kFailure = ENOMEM, typename... Arguments>
+auto Entry(Arguments... arguments) -> decltype(kVerb(arguments...)) {
+  using Result = decltype(kVerb(arguments...));
+  try {
+    return kVerb(arguments...);
+  } catch (const std::bad_alloc&) {
+    errno = ENOMEM;
+    if constexpr (std::is_same_v<Result, int>) return kFailure;
+    return Result();
+  }
+}
+
+}  // namespace softrvt::provider::verbs

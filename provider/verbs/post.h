@@ -1,0 +1,55 @@
+// What the ways of posting work requests have in common.
+#pragma once
+
+#include "provider/verbs/objects.h"
+
+namespace softrvt::provider::verbs {
+
+static_assert(sizeof(rvt::Sge) == sizeof(ibv_sge));
+
+inline std::span<const rvt::Sge> SgesOf(const ibv_sge* list, int count) {
+  return {reinterpret_cast<const rvt::Sge*>(list), static_cast<size_t>(count)};
+}
+
+inline int CheckSgeList(const ibv_sge* list, int count, uint32_t limit) {
+  if (static_cast<uint32_t>(count) <= limit && (list || count == 0)) return 0;
+  return Refuse(EINVAL, "a work request has %d SGEs%s, and its queue takes up to %u", count,
+                list ? "" : " in a null list", limit);
+}
+
+template <typename WorkRequest>
+int EndPost(int error, WorkRequest* failed, WorkRequest** bad_wr) {
+  if (error && bad_wr) *bad_wr = failed;
+  return error ? errno = error : 0;
+}
+
+// Returns 0 or the errno with which posting the request would be refused, whatever the QP's state.
+int CheckSend(const Qp& qp, const ibv_send_wr& wr);
+// Posts a checked request. It needs the runtime's lock.
+int Submit(Qp& qp, const ibv_send_wr& wr);
+
+// The ibv_wr_* operations that a QP of this type offers, as IBV_QP_EX_WITH_* flags.
+uint64_t SendOperationsOf(ibv_qp_type type);
+void AddWorkRequestCalls(Qp& qp);
+
+template <typename Queue>
+int PostReceives(Runtime& runtime, Queue& queue, uint32_t max_sge, ibv_recv_wr* wr,
+                 ibv_recv_wr** bad_wr) {
+  int error = 0;
+  if (runtime.inherited()) {
+    error = RefuseInherited();
+  } else {
+    Runtime::Lock lock(runtime);
+    lock.HoldOutput();  // a program often replaces its receive just before it replies
+    for (; wr; wr = wr->next) {
+      error = CheckSgeList(wr->sg_list, wr->num_sge, max_sge);
+      if (error) break;
+      const rvt::ReceiveRequest request = {wr->wr_id, SgesOf(wr->sg_list, wr->num_sge)};
+      error = ErrnoOf(runtime.engine().PostReceive(queue, request));
+      if (error) break;
+    }
+  }
+  return EndPost(error, wr, bad_wr);
+}
+
+}  // namespace softrvt::provider::verbs

@@ -1,0 +1,146 @@
+// Creating and destroying QPs.
+#include "provider/verbs/operations.h"
+#include "provider/verbs/post.h"
+
+namespace softrvt::provider::verbs {
+namespace {
+
+int CheckCapacities(const ibv_qp_cap& wanted) {
+  const struct {
+    const char* name;
+    uint32_t value, limit;
+  } capacities[] = {{"max_send_wr", wanted.max_send_wr, kMaxWorkRequests},
+                    {"max_recv_wr", wanted.max_recv_wr, kMaxWorkRequests},
+                    {"max_send_sge", wanted.max_send_sge, kMaxSges},
+                    {"max_recv_sge", wanted.max_recv_sge, kMaxSges},
+                    {"max_inline_data", wanted.max_inline_data, kMaxInlineBytes}};
+  for (const auto& [name, value, limit] : capacities) {
+    if (value > limit)
+      return Refuse(EINVAL, "ibv_create_qp: %s is %u; the limit is %u", name, value, limit);
+  }
+  return 0;
+}
+
+int CheckQueues(const ibv_pd& pd, const ibv_qp_init_attr& init) {
+  if (!init.send_cq || !init.recv_cq) return Refuse(EINVAL, "ibv_create_qp: a CQ is missing");
+  if (init.send_cq->context != pd.context || init.recv_cq->context != pd.context ||
+      (init.srq && init.srq->context != pd.context)) {
+    return Refuse(EINVAL, "ibv_create_qp: the PD, CQs and SRQ belong to different contexts");
+  }
+  const bool inherited = Cq::Of(init.send_cq).runtime->inherited() ||
+                         Cq::Of(init.recv_cq).runtime->inherited() ||
+                         (init.srq && static_cast<Srq*>(init.srq)->runtime->inherited());
+  return inherited ? RefuseInherited() : 0;
+}
+
+int AddToEngine(Qp& qp) {
+  ibv_qp& base = qp.qp_base;
+  rvt::QpInit init = {
+      .type = base.qp_type == IBV_QPT_RC   ? rvt::QpType::kRc
+              : base.qp_type == IBV_QPT_UC ? rvt::QpType::kUc
+                                           : rvt::QpType::kUd,
+      .pd = qp.domain.id(),
+      .send_cq = Cq::Of(base.send_cq).queue,
+      .receive_cq = Cq::Of(base.recv_cq).queue,
+      .srq = base.srq ? static_cast<Srq*>(base.srq)->queue : nullptr,
+      .max_send_wr = qp.capacities.max_send_wr,
+      .max_receive_wr = qp.capacities.max_recv_wr,
+      .max_send_sge = qp.capacities.max_send_sge,
+      .max_receive_sge = qp.capacities.max_recv_sge,
+      .max_inline_bytes = qp.capacities.max_inline_data,
+      .signal_all = qp.signal_all,
+      .owner = static_cast<EventTarget*>(&qp),
+  };
+  GuardedMemory::InstallGuard();  // for inline data, which needs no MR
+  if (const int error = qp.runtime->AllocateQpn(init.qpn)) {
+    return Refuse(error, "ibv_create_qp: cannot open a port: %s", strerror(error));
+  }
+  qp.queue = qp.runtime->engine().CreateQp(init);
+  base.handle = base.qp_num = rvt::Raw(init.qpn);
+  qp.async_events.Open(Context::Of(base.context).async_events, &base);
+  return qp.queue ? 0 : ENOMEM;
+}
+
+// Writes the capacities that it grants back to `init`.
+ibv_qp* MakeQp(ibv_pd* pd, ibv_qp_init_attr& init, std::optional<uint64_t> send_operations) {
+  if (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_UC && init.qp_type != IBV_QPT_UD) {
+    return Fail(Refuse(EOPNOTSUPP, "ibv_create_qp: only RC, UC and UD are supported"));
+  }
+  if (const uint64_t missing = send_operations.value_or(0) & ~SendOperationsOf(init.qp_type)) {
+    return Fail(
+        Refuse(EOPNOTSUPP, "ibv_create_qp_ex: this transport lacks send_ops_flags 0x%lx", missing));
+  }
+  ibv_qp_cap granted = init.cap;
+  granted.max_send_sge = std::max(granted.max_send_sge, 1U);
+  granted.max_recv_sge = std::max(granted.max_recv_sge, 1U);
+  if (init.srq) granted.max_recv_wr = granted.max_recv_sge = 0;
+  if (CheckCapacities(granted) != 0 || CheckQueues(*pd, init) != 0) return nullptr;
+
+  auto qp = std::make_unique<Qp>(pd);
+  qp->qp_base = {.context = pd->context,
+                 .qp_context = init.qp_context,
+                 .pd = pd,
+                 .send_cq = init.send_cq,
+                 .recv_cq = init.recv_cq,
+                 .srq = init.srq,
+                 .state = IBV_QPS_RESET,
+                 .qp_type = init.qp_type,
+                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                 .cond = PTHREAD_COND_INITIALIZER};
+  qp->capacities = granted;
+  qp->signal_all = init.sq_sig_all;
+  if (send_operations) AddWorkRequestCalls(*qp);
+  Qp* created = Create(pd->context, Kind::kQp, std::move(qp), AddToEngine);
+  if (!created) return nullptr;
+  init.cap = granted;
+  return &created->qp_base;
+}
+
+ibv_qp* CreateQp(ibv_pd* pd, ibv_qp_init_attr* init) { return MakeQp(pd, *init, std::nullopt); }
+
+ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* init) {
+  constexpr uint32_t kKnown =
+      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  const uint32_t mask = init->comp_mask;
+  if ((mask & ~kKnown) || ((mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && init->create_flags)) {
+    return Fail(
+        Refuse(EOPNOTSUPP, "ibv_create_qp_ex: XRC, TSO, RSS and create_flags are not supported"));
+  }
+  if (!(mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context) {
+    return Fail(Refuse(EINVAL, "ibv_create_qp_ex: needs a PD of this context"));
+  }
+  ibv_qp_init_attr basic = {init->qp_context, init->send_cq, init->recv_cq,   init->srq,
+                            init->cap,        init->qp_type, init->sq_sig_all};
+  const bool extended = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  ibv_qp* qp =
+      MakeQp(init->pd, basic, extended ? std::optional(init->send_ops_flags) : std::nullopt);
+  init->cap = basic.cap;
+  return qp;
+}
+
+int DestroyQp(ibv_qp* handle) {
+  Qp& qp = Qp::Of(handle);
+  if (const int error = Unlist(handle->context, Kind::kQp, qp)) return error;
+  if (!qp.runtime->inherited()) {
+    qp.async_events.AwaitAcknowledgements(handle->mutex, handle->cond, handle->events_completed);
+  }
+  delete &qp;
+  return 0;
+}
+
+}  // namespace
+
+int Qp::Retire() {
+  runtime->engine().DestroyQp(*queue);
+  runtime->FreeQpn(qpn());
+  async_events.WithdrawUnread();
+  return 0;
+}
+
+void AddQpVerbs(abi::Operations& operations) {
+  operations.create_qp = Entry<CreateQp>;
+  operations.create_qp_ex = Entry<CreateExtendedQp>;
+  operations.destroy_qp = Entry<DestroyQp>;
+}
+
+}  // namespace softrvt::provider::verbs

@@ -1,0 +1,90 @@
+// Shared receive queues.
+#include "provider/verbs/operations.h"
+#include "provider/verbs/post.h"
+
+namespace softrvt::provider::verbs {
+namespace {
+
+int CheckSize(uint32_t max_wr) {
+  if (max_wr >= 1 && max_wr <= kMaxWorkRequests) return 0;
+  return Refuse(EINVAL, "an SRQ holds 1 to max_srq_wr (%u) requests, not %u", kMaxWorkRequests,
+                max_wr);
+}
+
+ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
+  ibv_srq_attr& sizes = init->attr;
+  if (CheckSize(sizes.max_wr) != 0) return nullptr;
+  if (sizes.max_sge > kMaxSges) {
+    return Fail(Refuse(EINVAL, "%u SGEs exceed max_srq_sge (%u)", sizes.max_sge, kMaxSges));
+  }
+  return Create(pd->context, Kind::kSrq, std::make_unique<Srq>(pd), [&](Srq& srq) {
+    srq.max_wr = sizes.max_wr;
+    srq.max_sge = sizes.max_sge = std::max(sizes.max_sge, 1U);
+    srq.queue = srq.runtime->engine().CreateSrq(
+        {srq.domain.id(), srq.max_wr, srq.max_sge, static_cast<EventTarget*>(&srq)});
+    srq.async_events.Open(Context::Of(pd->context).async_events, static_cast<ibv_srq*>(&srq));
+    return srq.queue ? 0 : ENOMEM;
+  });
+}
+
+int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
+  Srq& srq = *static_cast<Srq*>(handle);
+  if (srq.runtime->inherited()) return RefuseInherited();
+  if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) return Refuse(EINVAL, "ibv_modify_srq: bad mask");
+  const Runtime::Lock lock(*srq.runtime);
+  rvt::Engine& engine = srq.runtime->engine();
+
+  // Nothing changes unless both changes can be made.
+  const uint32_t max_wr = mask & IBV_SRQ_MAX_WR ? attributes->max_wr : srq.max_wr;
+  if (const int error = CheckSize(max_wr)) return error;
+  if ((mask & IBV_SRQ_LIMIT) && attributes->srq_limit > max_wr) {
+    return Refuse(EINVAL, "the SRQ's limit (%u) exceeds its size (%u)", attributes->srq_limit,
+                  max_wr);
+  }
+  if (mask & IBV_SRQ_MAX_WR) {
+    if (const int error = ErrnoOf(engine.ResizeSrq(*srq.queue, max_wr))) return errno = error;
+    srq.max_wr = max_wr;
+  }
+  return mask & IBV_SRQ_LIMIT ? ErrnoOf(engine.ArmSrq(*srq.queue, attributes->srq_limit)) : 0;
+}
+
+int QuerySrq(ibv_srq* handle, ibv_srq_attr* attributes) {
+  Srq& srq = *static_cast<Srq*>(handle);
+  if (srq.runtime->inherited()) return RefuseInherited();
+  const Runtime::Lock lock(*srq.runtime);
+  *attributes = {srq.max_wr, srq.max_sge, srq.runtime->engine().LimitOf(*srq.queue)};
+  return 0;
+}
+
+int DestroySrq(ibv_srq* handle) {
+  Srq& srq = *static_cast<Srq*>(handle);
+  if (const int error = Unlist(srq.context, Kind::kSrq, srq)) return error;
+  if (!srq.runtime->inherited()) {
+    srq.async_events.AwaitAcknowledgements(srq.mutex, srq.cond, srq.events_completed);
+  }
+  delete &srq;
+  return 0;
+}
+
+int PostSrqReceives(ibv_srq* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+  Srq& srq = *static_cast<Srq*>(handle);
+  return PostReceives(*srq.runtime, *srq.queue, srq.max_sge, wr, bad_wr);
+}
+
+}  // namespace
+
+int Srq::Retire() {
+  if (const int error = ErrnoOf(runtime->engine().DestroySrq(*queue))) return error;
+  async_events.WithdrawUnread();
+  return 0;
+}
+
+void AddSrqVerbs(abi::Operations& operations) {
+  operations.create_srq = Entry<CreateSrq>;
+  operations.modify_srq = Entry<ModifySrq>;
+  operations.query_srq = Entry<QuerySrq>;
+  operations.destroy_srq = Entry<DestroySrq>;
+  operations.post_srq_recv = Entry<PostSrqReceives>;
+}
+
+}  // namespace softrvt::provider::verbs

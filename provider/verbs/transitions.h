@@ -1,0 +1,10 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+namespace softrvt::provider::verbs {
+
+// Whether ibv_modify_qp may make this change with these attributes. Returns 0 or an errno.
+int CheckTransition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask);
+
+}  // namespace softrvt::provider::verbs
