@@ -9,4 +9,6 @@ void AddRunCommand(Command program);
 
 void AddEnvCommand(Command program);
 
+void AddDoctorCommand(Command program);
+
 }  // namespace softrvt::cli

@@ -2,6 +2,7 @@
 # Shared by the scripts beside this file.
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tree_archive=$checkout/bazel-bin/packaging/tree.tar
 
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
@@ -21,10 +22,10 @@ take_directory_argument() {
   fi
 }
 
-# Builds the installed tree and unpacks it into a folder. Files are replaced, not written over, so
-# programs that have the old libraries loaded keep running.
+build_tree() { (cd "$checkout" && bazel build --show_result=0 //packaging:tree); }
+
+# Files are replaced, not written over, so programs that have the old ones loaded keep running.
 unpack_tree() {
-  (cd "$checkout" && bazel build --show_result=0 //packaging:tree)
   tar --extract --touch --no-same-owner --no-overwrite-dir --keep-directory-symlink \
-    --directory="$1" <"$checkout/bazel-bin/packaging/tree.tar"
+    --directory="$1" <"$tree_archive"
 }
