@@ -18,7 +18,7 @@ struct Config {
 
   // A floor under every ACK timeout but 0 (RC-34), for a peer that may be descheduled.
   Duration min_ack_timeout{0};
-  // Runs no ACK or TID timer that could fail a connection, for a peer stopped in a debugger.
+  // Timeouts spend no retries and TID-66 is off, for a peer that is stopped in a debugger.
   bool never_give_up = false;
 
   // Holds back the completion of each SEND or WRITE, so that a reply can overtake it.

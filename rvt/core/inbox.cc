@@ -1,0 +1,146 @@
+#include "rvt/core/inbox.h"
+
+#include <cinttypes>
+
+#include "rvt/core/qp.h"
+
+namespace softrvt::rvt {
+
+Inbox::Outcome Inbox::Invalid(const Header& header, const char* why) const {
+  qp_.env.events.Report({ProblemKind::kTransport, qp_.qpn()}, "the peer's %s at PSN %#x %s",
+                        header.info().name, header.psn, why);
+  return Outcome::kInvalid;
+}
+
+Inbox::Outcome Inbox::Place(const Packet& packet) {
+  const Header& header = packet.header;
+  const OpcodeInfo& info = header.info();
+  if (family_ != (info.first ? Family::kUnknown : info.family)) {
+    return Invalid(header, "does not follow from the packet before it");
+  }
+  const uint32_t mtu = qp_.attributes.mtu;
+  if (info.last ? packet.payload.size() > mtu : packet.payload.size() != mtu) {
+    return Invalid(header, "has the wrong size: do both ends use the same path_mtu?");
+  }
+
+  Outcome outcome = Outcome::kPlaced;
+  if (info.first) outcome = info.family == Family::kSend ? BeginSend() : BeginWrite(header);
+  if (outcome != Outcome::kPlaced) return outcome;
+  outcome = info.family == Family::kSend ? Scatter(packet.payload) : PlaceWrite(packet);
+  if (outcome == Outcome::kPlaced && info.last) Finish(header);
+  return outcome;
+}
+
+Inbox::Outcome Inbox::PlaceDatagram(const Packet& packet, Bytes grh) {
+  Outcome outcome = BeginSend();
+  if (outcome == Outcome::kPlaced) outcome = Scatter(grh);
+  if (outcome == Outcome::kPlaced) outcome = Scatter(packet.payload);
+  if (outcome == Outcome::kPlaced) Finish(packet.header);
+  return outcome;
+}
+
+bool Inbox::TakeReceive() {
+  if (!has_receive_) has_receive_ = qp_.receives.Take(receive_);
+  return has_receive_;
+}
+
+Inbox::Outcome Inbox::BeginSend() {
+  if (!TakeReceive()) return Outcome::kNoReceive;
+  const Claimant by{qp_.qpn(), qp_.receives.pd(), Holder::kReceive, receive_.id, receive_.wr_id};
+  if (!buffers_.Reference(qp_.memory, by, receive_.sges, kLocalWrite)) return Outcome::kBadReceive;
+  family_ = Family::kSend;
+  return Outcome::kPlaced;
+}
+
+Inbox::Outcome Inbox::Scatter(Bytes bytes) {
+  const uint64_t room = std::min<uint64_t>(buffers_.length(), kMaxMessageBytes);
+  if (placed_ + bytes.size() > room) {
+    qp_.env.events.Report({ProblemKind::kTransport, qp_.qpn(), receive_.id, receive_.wr_id},
+                          "a message of at least %zu bytes%s arrived for a receive of %" PRIu64,
+                          placed_ + bytes.size(),
+                          qp_.init.type == QpType::kUd ? ", with its GRH," : "", room);
+    return Outcome::kTooLong;
+  }
+  if (!buffers_.Write(qp_.memory, placed_, bytes)) return Outcome::kBadReceive;
+  placed_ += bytes.size();
+  buffers_.ReleaseFirst(placed_);
+  return Outcome::kPlaced;
+}
+
+Inbox::Outcome Inbox::BeginWrite(const Header& header) {
+  if (!(qp_.attributes.access & kRemoteWrite)) {
+    return Invalid(header, "is refused: the QP lacks REMOTE_WRITE access");
+  }
+  if (!qp_.ReferenceForPeer(Holder::kIncomingWrite, header.reth, target_)) return Outcome::kDenied;
+  family_ = Family::kWrite;
+  return Outcome::kPlaced;
+}
+
+Inbox::Outcome Inbox::PlaceWrite(const Packet& packet) {
+  const OpcodeInfo& info = packet.header.info();
+  const size_t left = target_.length() - placed_;
+  if (info.last ? packet.payload.size() != left : packet.payload.size() > left) {
+    return Invalid(packet.header, "does not fit the length in its RETH");
+  }
+  if (info.immediate && !TakeReceive()) {
+    if (info.first && qp_.env.Planted(Mutant::kRnrReferenceLeak)) target_.Leak();
+    if (info.first) AbandonMessage();
+    return Outcome::kNoReceive;
+  }
+  if (!qp_.memory.Write(target_, placed_, packet.payload)) return Outcome::kDenied;
+  placed_ += packet.payload.size();
+  return Outcome::kPlaced;
+}
+
+void Inbox::Finish(const Header& last) {
+  const OpcodeInfo& info = last.info();
+  const bool send = info.family == Family::kSend;
+  if (!send && !info.immediate) return AbandonMessage();
+
+  Completion completion{
+      .operation = send ? Operation::kReceive : Operation::kReceiveWriteWithImmediate,
+      .solicited = last.solicited,
+      .length = placed_};
+  if (info.immediate) completion.immediate = last.immediate;
+  if (last.transport == Transport::kUd) completion.source_qpn = last.source;
+  const Claimant peer{qp_.qpn(), qp_.init.pd, Holder::kIncomingWrite};
+  if (info.ieth && qp_.memory.Invalidate(peer, Key{last.immediate})) {
+    completion.invalidated = Key{last.immediate};
+  }
+  AbandonMessage();
+  Complete(completion);
+}
+
+void Inbox::Complete(Completion completion) {
+  has_receive_ = false;
+  completion.wr_id = receive_.wr_id;
+  completion.id = receive_.id;
+  completion.time = qp_.env.clock.now();
+  completion.qpn = qp_.qpn();
+  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(completion); });
+  qp_.Complete(*qp_.init.receive_cq, {completion});
+}
+
+void Inbox::AbandonMessage() {
+  family_ = Family::kUnknown;
+  placed_ = 0;
+  buffers_.Release();
+  target_.Release();
+}
+
+void Inbox::Fail(WcStatus status) {
+  AbandonMessage();
+  if (has_receive_) Complete({.status = status, .operation = Operation::kReceive});
+}
+
+void Inbox::FlushPosted() {
+  while (qp_.init.srq == nullptr && TakeReceive()) Fail(WcStatus::kFlushed);
+}
+
+void Inbox::Discard() {
+  AbandonMessage();
+  if (!std::exchange(has_receive_, false)) return;
+  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnDiscarded(qp_.qpn(), receive_.id); });
+}
+
+}  // namespace softrvt::rvt

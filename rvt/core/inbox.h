@@ -1,0 +1,56 @@
+#pragma once
+
+#include "rvt/core/receive_queue.h"
+#include "rvt/core/sge_list.h"
+#include "rvt/wire/header.h"
+
+namespace softrvt::rvt {
+
+// Places the packets of incoming SENDs and WRITEs, which the transport hands over in order.
+class Inbox {
+ public:
+  enum class Outcome : uint8_t {
+    kPlaced,
+    kNoReceive,   // nothing changed (RC-47)
+    kInvalid,     // RC-64, RC-66, RC-67
+    kTooLong,     // RC-65
+    kDenied,      // RC-68
+    kBadReceive,  // RC-69
+  };
+
+  explicit Inbox(Qp& qp) : qp_(qp) {}
+
+  bool in_message() const { return family_ != Family::kUnknown; }
+  bool has_receive() const { return has_receive_; }
+  uint32_t placed_bytes() const { return placed_; }
+  bool holds(MrId mr) const { return buffers_.holds(mr) || target_.holds(mr); }
+  const Receive* receive() const { return has_receive_ ? &receive_ : nullptr; }
+
+  Outcome Place(const Packet& packet);
+  Outcome PlaceDatagram(const Packet& packet, Bytes grh);
+
+  void AbandonMessage();       // its receive serves the next message
+  void Fail(WcStatus status);  // completes the receive in use, if there is one
+  void FlushPosted();          // those in the QP's own queue
+  void Discard();
+
+ private:
+  Outcome Invalid(const Header& header, const char* why) const;
+  Outcome BeginSend();
+  Outcome Scatter(Bytes bytes);
+  Outcome BeginWrite(const Header& header);
+  Outcome PlaceWrite(const Packet& packet);
+  bool TakeReceive();
+  void Finish(const Header& last);
+  void Complete(Completion completion);
+
+  Qp& qp_;
+  Family family_ = Family::kUnknown;  // of the message in progress
+  bool has_receive_ = false;
+  uint32_t placed_ = 0;
+  Receive receive_;
+  SgeList buffers_;  // of a SEND
+  MrRef target_;     // of a WRITE
+};
+
+}  // namespace softrvt::rvt

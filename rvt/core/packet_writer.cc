@@ -1,0 +1,38 @@
+#include "rvt/core/packet_writer.h"
+
+#include <cstring>
+
+#include "rvt/wire/icrc.h"
+
+namespace softrvt::rvt {
+
+MutableBytes PacketWriter::Begin(const Header& header, size_t payload_bytes) {
+  constexpr size_t kMaxFraming = 64;
+  if (batch_ == nullptr) parked_.resize(kMaxFraming + payload_bytes);
+  const MutableBytes space = batch_ != nullptr ? batch_->NextSpace() : parked_;
+  const size_t header_bytes = WriteHeader(header, payload_bytes, space.data());
+  pad_ = PadFor(payload_bytes);
+  packet_ = space.first(header_bytes + payload_bytes + pad_ + kIcrcBytes);
+  std::memset(&packet_[header_bytes + payload_bytes], 0, kIcrcBytes);  // covers any pad
+  return packet_.subspan(header_bytes, payload_bytes);
+}
+
+void PacketWriter::Finish(const Route& route, const PacketTag& tag) {
+  const bool skip_pad = environment_.Planted(Mutant::kIcrcSkipsPad);
+  SealIcrc(route, skip_pad ? packet_.first(packet_.size() - pad_) : packet_);
+  if (batch_ != nullptr) return Append(packet_.size(), route, tag);
+  parked_.resize(packet_.size());
+  outbox_->Push({std::exchange(parked_, {}), route, tag});
+}
+
+void PacketWriter::Forward(const ParkedPacket& packet) {
+  std::memcpy(batch_->NextSpace().data(), packet.bytes.data(), packet.bytes.size());
+  Append(packet.bytes.size(), packet.route, packet.tag);
+}
+
+void PacketWriter::Append(size_t size, const Route& route, const PacketTag& tag) {
+  const OutgoingPacket& packet = batch_->Append(size, route, tag);
+  environment_.events.Emit(Topic::kPackets, [&](Observer& o) { o.OnPacketSent(packet); });
+}
+
+}  // namespace softrvt::rvt

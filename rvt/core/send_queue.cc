@@ -1,0 +1,252 @@
+#include "rvt/core/send_queue.h"
+
+#include <cinttypes>
+#include <cstring>
+
+#include "rvt/core/qp.h"
+
+namespace softrvt::rvt {
+namespace {
+
+bool Supports(QpType type, Operation operation) {
+  if (operation == Operation::kSend || operation == Operation::kSendWithImmediate) return true;
+  if (type == QpType::kUc) return IsWrite(operation) || IsLocal(operation);
+  return type == QpType::kRc && operation < Operation::kReceive;
+}
+
+bool IsInline(const SendRequest& request) {
+  return request.inline_data && IsMessage(request.operation);
+}
+
+std::span<const Sge> SgesInUse(const SendRequest& request) {
+  if (IsMessage(request.operation) || request.operation == Operation::kRead) return request.sges;
+  return request.sges.first(IsFetchingAtomic(request.operation) && !request.sges.empty());
+}
+
+bool CopyInline(Host& host, std::span<const Sge> sges, std::vector<uint8_t>& data) {
+  data.clear();
+  for (const Sge& sge : sges) {
+    if (sge.length == 0) continue;
+    data.resize(data.size() + sge.length);
+    if (!host.ReadMemory(MrId{}, sge.address, MutableBytes(data).last(sge.length))) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+SendQueue::SendQueue(Qp& qp)
+    : qp_(qp), hold_timer_(qp.env.clock, [this] { DeliverHeld(qp_.env.clock.now()); }) {}
+
+uint32_t SendQueue::free_slots() const {
+  return qp_.init.max_send_wr - (wqes_.limit() - freed_.count);
+}
+
+Status SendQueue::Check(const SendRequest& request, uint64_t length) const {
+  auto refuse = [&](const char* format, auto... values) {
+    return qp_.env.events.Refuse(qp_.qpn(), format, Name(request.operation), values...);
+  };
+  const QpInit& init = qp_.init;
+  if (qp_.state() < QpState::kRts) return refuse("%s posted in %s, before RTS", Name(qp_.state()));
+  if (!Supports(init.type, request.operation))
+    return refuse("%s posted to a %s QP", Name(init.type));
+  if (IsInline(request)) {
+    if (length > init.max_inline_bytes) {
+      return refuse("%s has %" PRIu64 " inline bytes, and max_inline_data is %u", length,
+                    init.max_inline_bytes);
+    }
+  } else if (request.sges.size() > init.max_send_sge) {
+    return refuse("%s has %zu SGEs, and max_send_sge is %u", request.sges.size(),
+                  init.max_send_sge);
+  }
+  if (length > kMaxMessageBytes) return refuse("%s of %" PRIu64 " bytes is above 2 GiB", length);
+  if (init.type == QpType::kUd && request.destination == nullptr) {
+    return refuse("%s on a UD QP has no address handle");
+  }
+  if (request.operation == Operation::kBindWindow && request.binding == nullptr) {
+    return refuse("%s names no window");
+  }
+  if (IsMessage(request.operation) || IsLocal(request.operation)) return Status::kOk;
+
+  if (qp_.attributes.max_rd_atomic == 0 && qp_.state() != QpState::kError) {
+    return refuse("%s posted to a QP whose max_rd_atomic is 0");
+  }
+  if (IsFetchingAtomic(request.operation) && (length < 8 || request.sges[0].address % 8 != 0)) {
+    return refuse("%s needs a first SGE of 8 bytes, aligned to 8");
+  }
+  return Status::kOk;
+}
+
+Status SendQueue::RefuseAsFull(const SendRequest& request) const {
+  const bool stuck = signaled_limit_ <= freed_.count && qp_.init.max_send_wr > 0;
+  qp_.env.events.Report(
+      {.kind = stuck ? ProblemKind::kSendQueueNeverSignaled : ProblemKind::kSendQueueFull,
+       .qpn = qp_.qpn(),
+       .work = size() > 0 ? wqes_.back().id : WorkId{},
+       .wr_id = request.wr_id},
+      "the send queue is full: max_send_wr is %u, and %s", qp_.init.max_send_wr,
+      stuck ? "no request in it is signaled, so no slot will ever be freed"
+            : "a slot is freed only when its completion, or a later one, is polled");
+  return Status::kFull;
+}
+
+Status SendQueue::Post(const SendRequest& request) {
+  const std::span<const Sge> sges = SgesInUse(request);
+  uint64_t length = 0;
+  for (const Sge& sge : sges) length += sge.length;
+  if (const Status status = Check(request, length); status != Status::kOk) return status;
+  if (free_slots() == 0) return RefuseAsFull(request);
+
+  Wqe& wqe = wqes_.Reuse();
+  if (IsInline(request) && !CopyInline(qp_.env.host, sges, wqe.inline_data)) {
+    wqes_.PopBack();
+    return qp_.env.events.Refuse(qp_.qpn(), "the inline data is not readable");
+  }
+  wqe.request = request;
+  wqe.request.sges = {};
+  wqe.request.inline_data = IsInline(request);
+  wqe.request.signaled |= qp_.init.signal_all;
+  if (auto* destination = std::exchange(wqe.request.destination, nullptr))
+    wqe.destination = *destination;
+  if (auto* binding = std::exchange(wqe.request.binding, nullptr)) wqe.binding = *binding;
+  wqe.id = qp_.init.send_cq->NextWorkId();
+  const bool atomic =
+      IsFetchingAtomic(request.operation) || request.operation == Operation::kAtomicWrite;
+  wqe.length = atomic ? sizeof(uint64_t) : length;
+  wqe.failure = WcStatus::kSuccess;
+  wqe.delayed = false;
+  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) {
+    o.OnPosted({qp_.qpn(), wqe.id, request.wr_id, request.operation, sges, &request,
+                wqe.request.signaled});
+  });
+
+  if (qp_.state() >= QpState::kSqe) {
+    Flush(WcStatus::kFlushed);
+    return Status::kOk;
+  }
+  Prepare(wqe, sges);
+  if (wqe.request.signaled || wqe.failure != WcStatus::kSuccess) signaled_limit_ = wqes_.limit();
+  return Status::kOk;
+}
+
+Claimant SendQueue::ClaimantOf(const Wqe& wqe) const {
+  return {qp_.qpn(), qp_.init.pd, Holder::kSendRequest, wqe.id, wqe.request.wr_id};
+}
+
+void SendQueue::Prepare(Wqe& wqe, std::span<const Sge> sges) {
+  if (IsLocal(wqe.operation())) {
+    wqe.delayed = wqe.request.fenced || delayed_limit_ > s_last();
+    if (wqe.delayed) {
+      delayed_limit_ = wqes_.limit();
+    } else {
+      ApplyLocal(wqe);
+    }
+    return;
+  }
+  if (wqe.request.inline_data) return;
+  wqe.sge_bits = 0;
+  for (const Sge& sge : sges) wqe.sge_bits |= sge.length == 0 ? 0 : sge.address | sge.length;
+  const Access needed = IsMessage(wqe.operation()) ? 0 : kLocalWrite;
+  if (!wqe.sges.Reference(qp_.memory, ClaimantOf(wqe), sges, needed)) {
+    wqe.failure = WcStatus::kLocalProtection;
+  }
+}
+
+void SendQueue::ApplyLocal(Wqe& wqe) {
+  wqe.delayed = false;
+  if (wqe.operation() == Operation::kBindWindow) {
+    if (!qp_.memory.Bind(ClaimantOf(wqe), wqe.binding)) wqe.failure = WcStatus::kWindowBind;
+  } else if (!qp_.memory.Invalidate(ClaimantOf(wqe), wqe.request.invalidate)) {
+    wqe.failure = WcStatus::kLocalProtection;
+  }
+}
+
+const Wqe* SendQueue::Next() {
+  while (s_tail_ != wqes_.limit() && qp_.state() == QpState::kRts) {
+    Wqe& wqe = wqes_[s_tail_];
+    const bool oldest = !has_started_work();
+    if (wqe.delayed && oldest) ApplyLocal(wqe);
+    if (wqe.failure != WcStatus::kSuccess && oldest) qp_.FailSends(wqe.failure);
+    if (wqe.delayed || wqe.failure != WcStatus::kSuccess) break;
+    if (!IsLocal(wqe.operation())) return &wqe;
+    Start();
+    if (oldest) RetireOldest();
+  }
+  return nullptr;
+}
+
+bool SendQueue::ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into) const {
+  if (!wqe.request.inline_data) return wqe.sges.Read(qp_.memory, offset, into);
+  if (!into.empty()) std::memcpy(into.data(), &wqe.inline_data[offset], into.size());
+  return true;
+}
+
+void SendQueue::RetireOldest() {
+  do {
+    Retire(WcStatus::kSuccess);
+  } while (has_started_work() && IsLocal(wqes_.front().operation()));
+  if (!has_started_work()) qp_.OnSendsDrained();
+}
+
+void SendQueue::Retire(WcStatus status) {
+  Wqe& wqe = wqes_.front();
+  wqe.sges.Release();
+  wqes_.Recycle();
+  const Time now = qp_.env.clock.now();
+  const Cq::Entry entry{.completion = {.wr_id = wqe.request.wr_id,
+                                       .id = wqe.id,
+                                       .time = now,
+                                       .qpn = qp_.qpn(),
+                                       .status = status,
+                                       .operation = wqe.operation(),
+                                       .length = wqe.length},
+                        .slots = &freed_,
+                        .frees = s_last()};
+  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(entry.completion); });
+  if (status == WcStatus::kSuccess && !wqe.request.signaled) return;
+
+  const bool lends_buffers = IsMessage(wqe.operation()) && !wqe.request.inline_data;
+  const bool holdable = status == WcStatus::kSuccess && lends_buffers;
+  const Duration delay = holdable ? qp_.env.config.send_completion_delay : Duration(0);
+  if (delay == Duration(0) && held_.empty()) return qp_.Complete(*qp_.init.send_cq, entry);
+  held_.Push({entry, now + delay});
+  if (!hold_timer_.running()) hold_timer_.Start(delay);
+}
+
+void SendQueue::DeliverHeld(Time until) {
+  for (; !held_.empty() && held_.front().due <= until; held_.Recycle()) {
+    qp_.Complete(*qp_.init.send_cq, held_.front().entry);
+  }
+  if (held_.empty()) {
+    hold_timer_.Stop();
+  } else {
+    hold_timer_.Start(held_.front().due - until);
+  }
+}
+
+void SendQueue::Flush(WcStatus oldest) {
+  DeliverHeld(kNever);
+  for (WcStatus status = oldest; !wqes_.empty(); status = WcStatus::kFlushed) Retire(status);
+  s_tail_ = signaled_limit_ = wqes_.limit();
+}
+
+void SendQueue::Discard() {
+  DeliverHeld(kNever);
+  if (const Wqe* lost = wqes_.Find([](const Wqe& wqe) { return wqe.request.signaled; })) {
+    qp_.env.events.Report({ProblemKind::kSendsDiscarded, qp_.qpn(), lost->id, lost->request.wr_id},
+                          "%zu unfinished sends were discarded without completions", size());
+  }
+  for (; !wqes_.empty(); wqes_.Recycle()) {
+    wqes_.front().sges.Release();
+    qp_.env.events.Emit(Topic::kWork,
+                        [&](Observer& o) { o.OnDiscarded(qp_.qpn(), wqes_.front().id); });
+  }
+  qp_.init.send_cq->Forget(freed_);
+  s_tail_ = freed_.count = wqes_.limit();
+}
+
+const Wqe* SendQueue::FindUserOf(MrId mr) {
+  return wqes_.Find([&](const Wqe& wqe) { return wqe.sges.holds(mr); });
+}
+
+}  // namespace softrvt::rvt

@@ -1,0 +1,175 @@
+#include "rvt/device.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "rvt/rc/connection.h"
+#include "rvt/unreliable/unreliable.h"
+#include "rvt/wire/icrc.h"
+
+namespace softrvt::rvt {
+namespace {
+
+constexpr uint32_t kManagementQkey = 0x80010000;
+constexpr uint16_t kPkeyMembershipBit = 0x8000;
+
+QpType TypeFor(Transport transport) {
+  return transport == Transport::kUd   ? QpType::kUd
+         : transport == Transport::kUc ? QpType::kUc
+                                       : QpType::kRc;
+}
+
+}  // namespace
+
+Device::Device(const Config& config, Host& host, Extension* extension)
+    : env{config, host},
+      memory(env),
+      extension_(extension),
+      sink_budget_(env, config.sink_budget_bytes) {}
+
+Qp* Device::FindQp(Qpn qpn) const {
+  const auto found = qps.find(qpn);
+  return found == qps.end() ? nullptr : found->second.get();
+}
+
+std::vector<Qp*> Device::QpsInCreationOrder() const {
+  std::vector<Qp*> ordered;
+  ordered.reserve(qps.size());
+  for (const auto& [qpn, qp] : qps) ordered.push_back(qp.get());
+  std::sort(ordered.begin(), ordered.end(),
+            [](Qp* a, Qp* b) { return a->ordinal() < b->ordinal(); });
+  return ordered;
+}
+
+std::shared_ptr<Budget> Device::WindowFor(const Endpoint& destination) {
+  std::weak_ptr<Budget>& known = windows_[destination];
+  if (std::shared_ptr<Budget> window = known.lock()) return window;
+  std::shared_ptr<Budget> window(new Budget(env, env.config.send_window_bytes),
+                                 [this, destination](Budget* unused) {
+                                   delete unused;
+                                   windows_.erase(destination);
+                                 });
+  known = window;
+  return window;
+}
+
+std::unique_ptr<Service> Device::NewService(Qp& qp) {
+  if (qp.init.type == QpType::kUc) return NewUcService(qp);
+  if (qp.init.type == QpType::kUd) return NewUdService(qp);
+  return std::make_unique<Connection>(qp, WindowFor(qp.attributes.route.destination), sink_budget_,
+                                      extension_);
+}
+
+void Device::Receive(const IncomingPacket& packet, bool first_of_batch) {
+  env.events.Emit(Topic::kPackets, [&](Observer& o) { o.OnPacketReceived(packet); });
+  if (const Reception dropped = Steer(packet, first_of_batch)) {
+    env.events.Emit(Topic::kPackets, [&](Observer& o) { o.OnPacketDropped(packet, *dropped); });
+  }
+  FailOverrunQps();
+}
+
+bool Device::IsIntact(const IncomingPacket& raw) const {
+  if (env.config.standard_roce && raw.route.destination.ip.is_v4()) {
+    return SolveIpId(raw.route, raw.bytes).has_value();
+  }
+  return IcrcMatches(raw.route, raw.bytes);
+}
+
+bool Device::IsFromPeer(const Qp& qp, const Endpoint& source) const {
+  const Endpoint& peer = qp.attributes.route.destination;
+  return source.ip == peer.ip && (source.port == peer.port || env.config.standard_roce);
+}
+
+// RC-07
+Reception Device::Steer(const IncomingPacket& raw, bool first_of_batch) {
+  const std::optional<Packet> packet = ParsePacket(raw.bytes);
+  if (!packet) return DropCause::kMalformed;
+  if (!IsIntact(raw)) return DropCause::kBadIcrc;
+  const Header& header = packet->header;
+  if ((header.pkey | kPkeyMembershipBit) != kDefaultPkey) return DropCause::kBadPkey;
+
+  std::optional<Qpn> qpn = header.destination;
+  if (header.transport == Transport::kVendor) {
+    qpn = extension_ != nullptr ? extension_->DestinationOf(*packet) : std::nullopt;
+    if (!qpn) return DropCause::kMalformed;
+  }
+  if (qpn == kManagementQpn && management_agent != nullptr) {
+    if (header.transport != Transport::kUd) return DropCause::kWrongTransport;
+    if (header.qkey != kManagementQkey) return DropCause::kBadQkey;
+    management_agent->OnDatagram(raw.route, packet->payload);
+    return std::nullopt;
+  }
+
+  Qp* qp = FindQp(*qpn);
+  if (qp == nullptr) return DropCause::kUnknownQp;
+  if (qp->init.type != TypeFor(header.transport)) return DropCause::kWrongTransport;
+  if (!qp->takes_packets()) return DropCause::kWrongQpState;
+  if (qp->init.type != QpType::kUd && !IsFromPeer(*qp, raw.route.source)) {
+    return DropCause::kWrongSource;
+  }
+  return qp->service().Receive(*packet, raw, first_of_batch);
+}
+
+// A QP's turn lasts until the batch is full, so that its packets form long runs of one size.
+void Device::Transmit(PacketBatch& batch) {
+  PacketWriter writer(env, batch);
+  while (!batch.full()) {
+    if (!outbox.empty()) {
+      writer.Forward(outbox.front());
+      outbox.PopFront();
+      continue;
+    }
+    if (ready.empty()) return;
+    Qp& qp = ready.front();
+    qp.LeaveLine();
+    while (qp.takes_packets() && qp.service().Build(writer)) {
+      if (!batch.full()) continue;
+      qp.Wake();
+      break;
+    }
+    FailOverrunQps();
+  }
+}
+
+void Device::SendManagementDatagram(const Route& route, Bytes mad) {
+  ++management_datagrams_;
+  PacketWriter writer(env, outbox);
+  const MutableBytes payload =
+      writer.Begin({.transport = Transport::kUd,
+                    .opcode = Opcode::kSendOnly,
+                    .destination = kManagementQpn,
+                    .psn = static_cast<uint32_t>(management_datagrams_ & kMask24),
+                    .qkey = kManagementQkey,
+                    .source = kManagementQpn},
+                   mad.size());
+  std::memcpy(payload.data(), mad.data(), mad.size());
+  writer.Finish(route, {.qpn = kManagementQpn,
+                        .kind = PacketKind::kManagement,
+                        .last = true,
+                        .attempt = management_datagrams_});
+}
+
+// RC-79
+void Device::FailOverrunQpsNow() {
+  for (const Qpn qpn : std::exchange(overrun_qps, {})) {
+    Qp* qp = FindQp(qpn);
+    if (qp == nullptr || qp->state() == QpState::kError || qp->state() == QpState::kReset) continue;
+    qp->FailReceives(WcStatus::kFlushed);
+    qp->Raise(AsyncEvent::kQpFatal);
+  }
+}
+
+Usage Device::usage() const {
+  Usage usage{.mr_references = memory.references(),
+              .budget_bytes = sink_budget_.used(),
+              .waiting_qps = sink_budget_.CountWaiters()};
+  for (const auto& [destination, known] : windows_) {
+    const std::shared_ptr<Budget> window = known.lock();
+    usage.budget_bytes += window->used();
+    usage.waiting_qps += window->CountWaiters();
+  }
+  if (extension_ != nullptr) extension_->AddUsage(usage);
+  return usage;
+}
+
+}  // namespace softrvt::rvt

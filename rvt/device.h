@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+
+#include "rvt/core/budget.h"
+#include "rvt/core/qp.h"
+#include "rvt/engine.h"
+
+namespace softrvt::rvt {
+
+// Owns an engine's objects, steers packets to their QPs, and gives each QP its turn to send.
+class Device final : public QpHome {
+ public:
+  Device(const Config& config, Host& host, Extension* extension);
+
+  void Receive(const IncomingPacket& packet, bool first_of_batch);
+  void Transmit(PacketBatch& batch);
+  void SendManagementDatagram(const Route& route, Bytes mad);
+  void FailOverrunQps() {
+    if (!overrun_qps.empty()) FailOverrunQpsNow();
+  }
+
+  Qp* FindQp(Qpn qpn) const;
+  std::vector<Qp*> QpsInCreationOrder() const;
+  Usage usage() const;
+
+  // Members are destroyed from the bottom up, and each depends only on those above it.
+  Environment env;
+  Memory memory;
+  ManagementAgent* management_agent = nullptr;
+  uint32_t queues_created = 0;  // CQs and SRQs share one series of IDs
+  uint32_t qps_created = 0;
+  std::map<uint32_t, std::unique_ptr<Cq>> cqs;
+  std::map<uint32_t, std::unique_ptr<Srq>> srqs;
+
+ private:
+  std::unique_ptr<Service> NewService(Qp& qp) override;
+  std::shared_ptr<Budget> WindowFor(const Endpoint& destination);
+  Reception Steer(const IncomingPacket& raw, bool first_of_batch);
+  bool IsIntact(const IncomingPacket& raw) const;
+  bool IsFromPeer(const Qp& qp, const Endpoint& source) const;
+  void FailOverrunQpsNow();
+
+  Extension* const extension_;
+  uint64_t management_datagrams_ = 0;
+  Budget sink_budget_;
+  std::map<Endpoint, std::weak_ptr<Budget>> windows_;
+
+ public:
+  std::unordered_map<Qpn, std::unique_ptr<Qp>> qps;
+};
+
+}  // namespace softrvt::rvt

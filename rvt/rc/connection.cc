@@ -1,0 +1,71 @@
+#include "rvt/rc/connection.h"
+
+namespace softrvt::rvt {
+
+Connection::Connection(Qp& owner, std::shared_ptr<Budget> shared_window, Budget& device_sink_budget,
+                       Extension* device_extension)
+    : qp(owner),
+      window(std::move(shared_window)),
+      sink_budget(device_sink_budget),
+      requester(*this, *window, sink_budget),
+      responder(*this),
+      extension(device_extension != nullptr ? device_extension->Attach(*this) : nullptr),
+      shows_opfn_bit_(extension != nullptr && extension->ShowsOpfnBit()) {}
+
+Reception Connection::Receive(const Packet& packet, const IncomingPacket&, bool first_of_batch) {
+  const Header& header = packet.header;
+  if (header.transport == Transport::kVendor) return extension->Receive(packet);
+  if (header.opfn && shows_opfn_bit_ && !std::exchange(has_seen_opfn_bit_, true))
+    extension->OnOpfnBit();
+  if (header.info().family == Family::kResponse) {
+    requester.Receive(packet);
+  } else {
+    responder.Receive(packet, first_of_batch);
+  }
+  return std::nullopt;
+}
+
+// RC-20, TID-34. Any step may fail the QP.
+bool Connection::Build(PacketWriter& writer) {
+  if (extension != nullptr && extension->BuildUrgent(writer)) return true;
+  if (responder.Build(writer)) return true;
+  if (qp.takes_packets() && requester.Build(writer)) return true;
+  if (extension != nullptr && extension->BuildBulk(writer)) return true;
+  requester.OnNothingToSend();
+  if (extension != nullptr) extension->OnNothingToSend();
+  return false;
+}
+
+void Connection::OnReadyToSend(QpState before) {
+  if (before == QpState::kRtr) requester.Start(qp.attributes.sq_psn);
+  if (extension != nullptr) extension->OnReadyToSend();
+}
+
+void Connection::SayFarewell(PacketWriter& writer) {
+  responder.SayFarewell(writer);
+  if (extension != nullptr) extension->SayFarewell(writer);
+}
+
+void Connection::Stop() {
+  if (extension != nullptr) extension->Stop();
+  requester.Stop();
+  responder.Stop();
+}
+
+std::optional<Duration> Connection::Timeout(uint8_t timeout) const {
+  if (timeout == 0) return std::nullopt;
+  return std::max(AckTimeoutOf(timeout), qp.env.config.min_ack_timeout);
+}
+
+void Connection::QueryPsns(QpAttributes& attributes) const {
+  attributes.rq_psn = responder.r_psn().wire();
+  if (attributes.state > QpState::kRtr) attributes.sq_psn = requester.s_next_psn().wire();
+}
+
+std::string Connection::DescribeWait() const {
+  const std::string own = requester.DescribeWait();
+  const std::string more = extension != nullptr ? extension->DescribeWait() : "";
+  return own.empty() || more.empty() ? own + more : own + "; " + more;
+}
+
+}  // namespace softrvt::rvt

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "rvt/rc/extension.h"
+#include "rvt/rc/requester.h"
+#include "rvt/rc/responder.h"
+
+namespace softrvt::rvt {
+
+// The reliable-connection service of one QP: a requester, a responder, and perhaps an extension.
+class Connection final : public Service {
+ public:
+  Connection(Qp& owner, std::shared_ptr<Budget> shared_window, Budget& device_sink_budget,
+             Extension* device_extension);
+
+  Reception Receive(const Packet& packet, const IncomingPacket& raw, bool first_of_batch) override;
+  bool Build(PacketWriter& writer) override;
+  void OnReadyToSend(QpState before) override;
+  void OnPosted() override { requester.OnPosted(); }
+  void SayFarewell(PacketWriter& writer) override;
+  void Stop() override;
+  bool StillNeeds(MrId mr) override { return responder.ack_queue().StillNeeds(mr); }
+  void QueryPsns(QpAttributes& attributes) const override;
+  std::string DescribeWait() const override;
+
+  Header NewHeader(Psn psn) const {
+    return {
+        .opfn = shows_opfn_bit_, .destination = qp.attributes.destination_qpn, .psn = psn.wire()};
+  }
+  void Send(PacketWriter& writer, const PacketTag& tag) const {
+    writer.Finish(qp.attributes.route, tag);
+  }
+  // The length of a `timeout` attribute, or nothing if it turns the timer off (RC-34, RC-35).
+  std::optional<Duration> Timeout(uint8_t timeout) const;
+
+  Qp& qp;
+  const std::shared_ptr<Budget> window;
+  Budget& sink_budget;
+  Requester requester;
+  Responder responder;
+  const std::unique_ptr<QpExtension> extension;
+
+ private:
+  const bool shows_opfn_bit_;
+  bool has_seen_opfn_bit_ = false;
+};
+
+}  // namespace softrvt::rvt

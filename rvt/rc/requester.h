@@ -1,0 +1,114 @@
+#pragma once
+
+#include "rvt/core/budget.h"
+#include "rvt/rc/request.h"
+
+namespace softrvt::rvt {
+
+class Connection;
+
+// The sending half of an RC connection. requester_send.cc turns WQEs into requests and packets, and
+// requester_ack.cc handles their responses, timers and retries.
+//
+//   s_last_psn < s_psn <= s_next_psn: acknowledged, next to send, next to assign.
+//
+// Only s_psn moves back, on a retry. s_cur is the request that holds it.
+class Requester {
+ public:
+  Requester(Connection& connection, Budget& window, Budget& sink_budget);
+
+  void Start(uint32_t first_psn);
+  void Stop();
+  void OnPosted();
+  bool Build(PacketWriter& writer);
+  void OnNothingToSend() { waiter_.Decline(); }
+  void Receive(const Packet& response);
+
+  Psn s_next_psn() const { return s_next_psn_; }
+  std::string DescribeWait() const;
+
+  // For the extension, whose responses and timers act on the same cursors.
+  const Request* newest() const { return requests_.empty() ? nullptr : &requests_.back(); }
+  bool awaits_negotiation() const;
+  Psn Unwrap(uint32_t wire) const { return s_last_psn_.Nearest(wire); }
+  bool IsOutstanding(Psn psn) const { return s_last_psn_ < psn && psn < unsent_psn_; }
+  const Request& RequestAt(Psn outstanding) const;
+  // Acknowledges the SENDs and WRITEs up to `psn`. If a request there still lacks its own response,
+  // this is an implicit NAK, and the result is false.
+  bool DoRcAck(Psn psn);
+  void Advance(Psn acknowledged);
+  void UpdateCredits(const Aeth& aeth);
+  void OnPeerProgress();  // restores the retry count and restarts the timer
+  void OnReplay();        // only restarts the timer, and ends the wait of RC-27
+  void ImplicitNak();
+  void Resend();          // all that is unacknowledged, at no cost in retries
+  void DoRcCompletion();  // of the oldest request
+  void FailWith(WcStatus status, const char* why);
+  void FailWithNak(uint8_t syndrome);
+
+ private:
+  enum class Wait : uint8_t { kNone, kFence, kCredit, kRdAtomic, kInterlock, kResources, kWindow };
+
+  // Bytes of a budget, held until the response for `psn` is in.
+  struct Charge {
+    Psn psn;
+    Lease lease;
+  };
+
+  // requester_send.cc
+  bool StartRequest();
+  bool StartWqe();
+  Plan PlanFor(const Wqe& wqe) const;
+  void Enqueue(Request request, bool consumes_receive);
+  bool OpenBurst(const Request& request);
+  bool BuildPacket(PacketWriter& writer, const Request& request);
+  void BuildReadOrAtomic(PacketWriter& writer, const Request& request);
+  bool WaitFor(Wait wait);
+  bool at_rd_atomic_limit() const;
+
+  // requester_ack.cc
+  void OnNak(Psn psn, const Aeth& aeth);
+  void OnRnrNak(uint8_t timer_code);
+  void OnReadResponse(Psn psn, const Packet& packet);
+  void OnAtomicAck(Psn psn, const Header& header);
+  void SeekCurrent();
+  void OnAckTimeout();
+  bool SpendRetry();
+  void RestartAckTimer();
+  const Request& awaited() const { return RequestAt(s_last_psn_ + 1); }
+
+  Connection& connection_;
+  Qp& qp_;
+  Budget& window_;
+  Budget& sink_budget_;
+
+  Ring<Request> requests_;  // from s_acked on
+  Ring<Request>::Index s_cur_ = 0;
+  Psn s_last_psn_{-1};
+  Psn s_psn_;
+  Psn s_next_psn_;
+  Psn unsent_psn_;  // the first that has never been transmitted
+  Psn burst_end_;   // the packets before it are paid for, and the last of them has AckReq
+
+  Plan plan_;                        // of the newest started WQE
+  std::optional<uint32_t> planned_;  // its bytes in requests so far, until all are
+  uint32_t rd_atomic_outstanding_ = 0;
+  Msn s_ssn_{1};
+  Msn s_lsn_;
+  bool unlimited_credit_ = false;
+
+  uint8_t s_retry_ = 0;
+  uint8_t s_rnr_retry_ = 0;
+  bool probe_next_ = false;       // RC-37: the next packet goes alone
+  bool probe_sent_ = false;       // and nothing follows until it is answered
+  bool awaiting_replay_ = false;  // RC-27
+  bool dormant_ = false;          // TID-10
+  Wait wait_ = Wait::kNone;
+
+  Ring<Charge> charges_;
+  Waiter waiter_;
+  Timer ack_timer_;
+  Timer rnr_timer_;
+};
+
+}  // namespace softrvt::rvt
