@@ -33,6 +33,7 @@ class Generation {
 
   constexpr uint32_t value() const { return value_; }
   constexpr Generation Next() const { return Generation(value_ == 0xffffe ? 0 : value_ + 1); }
+  constexpr Generation Previous() const { return Generation(value_ == 0 ? 0xffffe : value_ - 1); }
   constexpr bool IsBefore(Generation other) const {
     return static_cast<int32_t>((value_ - other.value_) << 12) < 0;
   }

@@ -1,0 +1,89 @@
+#include "tid/flow.h"
+
+namespace softrvt::tid {
+
+// The first generation is random, so that packets of an earlier connection match nothing.
+Flow::Flow(Peer& peer)
+    : peer_(peer),
+      generation_(peer.qp.env.host.Random() % 0xfffff),
+      waiter_([this] { peer_.qp.Wake(); }) {}
+
+Flow::Shortage Flow::Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_t length) {
+  Resources& resources = peer_.resources;
+  const uint32_t packets = rvt::PacketsFor(length, peer_.mtu());
+  if (next_sequence_ + packets > peer_.config().flow_packets) {  // TID-26
+    if (!segments_.empty()) return Shortage::kSyncPoint;
+    peer_.qp.Note(rvt::Mark::kTidSyncPoint);
+    Release();
+  }
+  if (!lease_) {
+    lease_ = resources.flows.Take(waiter_, 1);
+    if (!lease_) return Shortage::kFlow;
+    index_ = resources.flows.Draw();
+  }
+  rvt::Lease entries =
+      resources.entries.Take(waiter_, rvt::PacketsFor(length, peer_.entry_bytes()));
+  if (!entries) return Shortage::kEntries;
+
+  Mapping& segment = segments_.Push({{.psn = psn,
+                                      .offset = offset,
+                                      .length = length,
+                                      .packets = packets,
+                                      .first = FlowPsn(generation_, next_sequence_),
+                                      .flow_qp = flow_qp()},
+                                     std::move(entries)});
+  segment.source = source;
+  for (uint32_t mapped = 0; mapped < length; mapped += peer_.entry_bytes()) {
+    const uint32_t bytes = std::min(peer_.entry_bytes(), length - mapped);
+    segment.entries.Add(resources.entries.Draw(), bytes / peer_.config().page_bytes);
+  }
+  next_sequence_ += packets;
+  return Shortage::kNone;
+}
+
+Flow::Arrival Flow::Check(const Packet& data) const {
+  if (segments_.empty()) return Arrival::kUnknown;
+  const FlowPsn psn(data.header.psn);
+  if (psn.generation() != generation_) return Arrival::kOtherGeneration;
+  if (data.header.destination != flow_qp()) return Arrival::kUnknown;
+  if (psn != expected())
+    return psn.sequence() < expected().sequence() ? Arrival::kBehind : Arrival::kAhead;
+
+  const Mapping& segment = segments_.front();
+  const Placement place =
+      segment.entries.PlacementOf(segment.received * peer_.mtu(), peer_.config().page_bytes);
+  const bool fits = data.header.placement == place &&
+                    data.payload.size() == segment.BytesOf(segment.received, peer_.mtu());
+  return fits ? Arrival::kExpected : Arrival::kUnknown;
+}
+
+void Flow::UnmapOldest() {
+  const TidList& entries = segments_.front().entries;
+  for (size_t i = entries.size(); i > 0; --i) peer_.resources.entries.PutBack(entries.TidAt(i - 1));
+  segments_.PopFront();
+}
+
+void Flow::Release() {
+  if (!lease_) return;
+  peer_.resources.flows.PutBack(index_);
+  lease_ = {};
+  generation_ = generation_.Next();
+  next_sequence_ = 0;
+}
+
+void Flow::Resync(Generation generation) {
+  generation_ = generation;
+  FlowPsn next(generation, 0);
+  for (auto i = segments_.first(); i != segments_.limit(); ++i) {
+    next = segments_[i].Renumber(segments_[i].received, next);
+  }
+  next_sequence_ = next.sequence();
+}
+
+void Flow::Clear() {
+  waiter_.Cancel();
+  while (!segments_.empty()) UnmapOldest();
+  Release();
+}
+
+}  // namespace softrvt::tid

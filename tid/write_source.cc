@@ -1,0 +1,237 @@
+#include "tid/write_source.h"
+
+namespace softrvt::tid {
+
+using rvt::Mark;
+using rvt::Mutant;
+using rvt::PacketKind;
+using rvt::Psn;
+
+WriteSource::WriteSource(Peer& peer)
+    : peer_(peer),
+      requester_(peer.connection.requester),
+      retry_timer_(peer.qp.env.clock, [this] { OnTimeout(); }) {}
+
+// TID-50
+void WriteSource::BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, Psn psn,
+                               bool again) {
+  Header header = peer_.NewHeader(Opcode::kWriteRequest, psn.wire());
+  header.ack_request = true;
+  header.reth = RethFrom(peer_.qp.sends[request.wqe], request, psn);
+  peer_.Begin(writer, header, 0);
+  peer_.connection.Send(writer, peer_.qp.TagRequest(PacketKind::kTidWriteRequest, request.wqe,
+                                                    request.BytesBefore(psn), true, again));
+}
+
+// TID-38, TID-39, TID-64
+void WriteSource::OnResponse(const Packet& packet) {
+  const Header& header = packet.header;
+  const Psn psn = requester_.Unwrap(header.psn);
+  if (!requester_.IsOutstanding(psn) || !header.aeth.is_ack()) return;
+  if (requester_.RequestAt(psn).kind != rvt::Request::Kind::kExtensionWrite) return;
+  if (resyncing()) missed_response_ = true;
+  const Generation generation = header.flow_psn.generation();
+  if (resyncing() || (newest_generation_ && generation.IsBefore(*newest_generation_))) return;
+  if (segments_.size() == kMaxSegments || !requester_.DoRcAck(psn - 1)) return;
+
+  const rvt::Request& request = requester_.RequestAt(psn);
+  std::optional<Segment> segment = peer_.ReadAdvertisement(packet, request.BytesAt(psn));
+  if (!segment) {
+    return requester_.FailWith(rvt::WcStatus::kLocalQpOperation,
+                               "the peer advertised a bad TID list");
+  }
+  segment->psn = psn;
+  segment->offset = request.BytesBefore(psn);
+  segments_.Push({*segment, request.wqe, psn == request.lpsn});
+  newest_generation_ = generation;
+  requester_.UpdateCredits(header.aeth);
+  requester_.Advance(psn);
+}
+
+bool WriteSource::BuildData(rvt::PacketWriter& writer) {
+  if (std::exchange(resync_due_, false)) {
+    BuildResync(writer);
+    return true;
+  }
+  if (resyncing() || cursor_ == segments_.limit()) return false;
+
+  rvt::Qp& qp = peer_.qp;
+  Outgoing& segment = segments_[cursor_];
+  const uint32_t packet = next_packet_;
+  const bool ends_segment = packet + 1 == segment.packets;
+  const bool ends_write = ends_segment && segment.ends_write;
+  Header header = peer_.NewDataHeader(ends_write ? Opcode::kWriteDataLast : Opcode::kWriteData,
+                                      segment, packet);
+  header.ack_request = ends_segment;
+  const uint32_t offset = segment.offset + packet * peer_.mtu();
+  const rvt::MutableBytes payload =
+      peer_.Begin(writer, header, segment.BytesOf(packet, peer_.mtu()));
+  if (!qp.sends.ReadPayload(qp.sends[segment.wqe], offset, payload)) {
+    if (segment.wqe == qp.sends.s_last()) qp.FailSends(rvt::WcStatus::kLocalProtection);
+    return false;
+  }
+  peer_.connection.Send(writer,
+                        qp.TagRequest(PacketKind::kTidWriteData, segment.wqe, offset, ends_write,
+                                      /*retransmission=*/packet < segment.ever_sent));
+  segment.sent = std::max(segment.sent, ++next_packet_);
+  segment.ever_sent = std::max(segment.ever_sent, segment.sent);
+  if (ends_segment) {
+    ++cursor_;
+    next_packet_ = 0;
+    if (!retry_timer_.running()) RestartTimer();
+  }
+  return true;
+}
+
+// TID-57
+void WriteSource::BuildResync(rvt::PacketWriter& writer) {
+  Header header = peer_.NewHeader(Opcode::kResync, FlowPsn::JustBefore(*resync_generation_).wire());
+  header.ack_request = true;
+  peer_.Begin(writer, header, 0);
+  rvt::PacketTag tag = peer_.qp.TagControl(PacketKind::kTidResync);
+  tag.work = peer_.qp.sends[segments_.front().wqe].id;
+  peer_.connection.Send(writer, tag);
+  peer_.qp.Note(Mark::kTidResync);
+  RestartTimer();
+}
+
+// TID-40 to TID-42
+void WriteSource::OnAck(const Header& header) {
+  if (segments_.empty()) return;
+  const Psn psn = segments_.front().psn.Nearest(header.verbs_psn);
+  const bool stale_nak = header.aeth.is_nak() && peer_.qp.env.Planted(Mutant::kStaleTidNak);
+  if (psn < segments_.front().psn && stale_nak && AcknowledgeBefore(segments_.back().psn + 1))
+    OnProgress();
+  if (segments_.empty() || psn < segments_.front().psn) return;
+
+  const FlowPsn flow_psn(header.psn);
+  if (header.aeth.is_nak() &&
+      header.aeth.syndrome != rvt::Raw(rvt::NakCode::kSequence)) {  // TID-104
+    if (AcknowledgeBefore(psn)) requester_.FailWithNak(header.aeth.syndrome);
+  } else if (resyncing()) {  // TID-62
+    if (header.aeth.is_ack() && flow_psn == FlowPsn::JustBefore(*resync_generation_))
+      OnResyncAnswer(header, psn);
+  } else if (header.aeth.is_nak()) {
+    OnNak(header, psn);
+  } else if (header.aeth.is_ack()) {
+    const Outgoing* segment = segments_.Find([&](const Segment& s) { return s.psn == psn; });
+    if (segment != nullptr && segment->last() == flow_psn && AcknowledgeBefore(psn + 1))
+      OnProgress();
+  }
+}
+
+// TID-55, TID-56. The NAK may be about a segment whose RESP has not arrived.
+void WriteSource::OnNak(const Header& header, Psn psn) {
+  const Outgoing* segment = segments_.Find([&](const Segment& s) { return s.psn == psn; });
+  std::optional<uint32_t> packet;
+  if (segment != nullptr) {
+    packet = segment->PacketAt(FlowPsn(header.psn));
+    if (!packet || *packet > segment->sent) return;
+  }
+  if (!AcknowledgeBefore(psn)) return;
+  if (packet) {
+    peer_.qp.Note(Mark::kTidNakRestart);
+    Seek(*packet);
+  }
+  OnProgress();
+}
+
+// TID-62, TID-63. Every segment before the one that it names is finished.
+void WriteSource::OnResyncAnswer(const Header& header, Psn psn) {
+  rvt::Environment& env = peer_.qp.env;
+  if (!AcknowledgeBefore(psn)) return;
+  uint32_t received = 0;
+  if (!segments_.empty()) {
+    const Outgoing& oldest = segments_.front();
+    const std::optional<uint32_t> last = oldest.PacketAt(header.flow_psn);
+    received = last ? *last + 1 : oldest.resync_npkts;
+    if (env.Planted(Mutant::kResyncOffsetLost)) received -= oldest.resync_npkts;
+    if (env.Planted(Mutant::kResyncAcrossGenerations) &&
+        header.flow_psn.generation() != oldest.first.generation()) {
+      received = oldest.packets;
+    }
+    if (received > oldest.sent) return;
+    if (received == oldest.packets && AcknowledgeBefore(psn + 1)) received = 0;
+  }
+  if (received > 0) peer_.qp.Note(Mark::kTidResyncInSegment);
+
+  newest_generation_ = std::exchange(resync_generation_, std::nullopt);
+  resync_due_ = false;
+  Seek(received);
+  FlowPsn next(*newest_generation_, 0);
+  for (Index i = segments_.first(); i != segments_.limit(); ++i) {
+    segments_[i].sent = std::exchange(received, 0);
+    next = segments_[i].Renumber(segments_[i].sent, next);
+  }
+  OnProgress();
+  if (std::exchange(missed_response_, false)) requester_.Resend();
+}
+
+// False, with nothing changed, if that would acknowledge data that was never sent.
+bool WriteSource::AcknowledgeBefore(Psn psn) {
+  if (segments_.Find([&](const Outgoing& s) { return s.psn < psn && s.sent < s.packets; }))
+    return false;
+  for (; !segments_.empty() && segments_.front().psn < psn; segments_.Recycle()) {
+    peer_.qp.Note(Mark::kTidWriteSegment);
+    if (!segments_.front().ends_write) continue;
+    --outstanding_;
+    requester_.DoRcCompletion();  // TID-41
+  }
+  if (cursor_ < segments_.first()) Seek(0);
+  return true;
+}
+
+void WriteSource::Seek(uint32_t packet) {
+  cursor_ = segments_.first();
+  next_packet_ = packet;
+}
+
+void WriteSource::OnProgress() {
+  retries_spent_ = 0;
+  if (!segments_.empty() && segments_.front().sent == segments_.front().packets) {
+    RestartTimer();
+  } else {
+    retry_timer_.Stop();
+  }
+  requester_.OnPeerProgress();
+}
+
+void WriteSource::RestartTimer() {
+  if (const auto timeout = peer_.connection.Timeout(peer_.qp.attributes.timeout))
+    retry_timer_.Start(*timeout);
+}
+
+// TID-57, TID-65
+void WriteSource::OnTimeout() {
+  rvt::Qp& qp = peer_.qp;
+  qp.NoteExpiry(rvt::TimerKind::kTidRetry);
+  if (!qp.env.config.never_give_up && retries_spent_++ >= qp.attributes.retry_count) {
+    qp.Note(Mark::kRetriesExhausted);
+    return requester_.FailWith(
+        rvt::WcStatus::kRetryExceeded,
+        rvt::Format("the TID segment at PSN %#x got no answer from QP %#x, at the first try and %u "
+                    "retries (retry_cnt)",
+                    segments_.front().psn.wire(), rvt::Raw(qp.attributes.destination_qpn),
+                    qp.attributes.retry_count)
+            .c_str());
+  }
+  resync_generation_ = newest_generation_->Next();
+  resync_due_ = true;
+  qp.Wake();
+}
+
+void WriteSource::Stop() {
+  retry_timer_.Stop();
+  segments_.Clear();
+  Seek(0);
+  resync_due_ = false;
+}
+
+std::string WriteSource::DescribeWait() const {
+  if (segments_.empty()) return {};
+  return rvt::Format("waits for %s of the TID segment at PSN %#x",
+                     resyncing() ? "the answer to a RESYNC" : "the TID ACK",
+                     segments_.front().psn.wire());
+}
+
+}  // namespace softrvt::tid

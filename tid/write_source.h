@@ -1,0 +1,63 @@
+#pragma once
+
+#include "tid/peer.h"
+
+namespace softrvt::tid {
+
+// The requester of TID WRITEs. The RC requester sends and repeats their REQs. This class takes over
+// at each RESP: it sends the segment's data with a cursor, timer and retry count of its own.
+class WriteSource {
+ public:
+  static constexpr uint32_t kMaxOutstanding = rvt::AckQueue::kExtensionEntries;  // TID-34
+
+  explicit WriteSource(Peer& peer);
+
+  uint32_t outstanding() const { return outstanding_; }
+  bool resyncing() const { return resync_generation_.has_value(); }
+  bool has_segments() const { return !segments_.empty(); }
+
+  void OnStarted() { ++outstanding_; }
+  void BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, rvt::Psn psn,
+                    bool again);
+  bool BuildData(rvt::PacketWriter& writer);  // or the RESYNC
+  void OnResponse(const Packet& packet);
+  void OnAck(const Header& header);
+  void Stop();
+  std::string DescribeWait() const;
+
+ private:
+  static constexpr size_t kMaxSegments = 7;  // TID-39
+
+  struct Outgoing : Segment {
+    rvt::SendQueue::Index wqe = 0;
+    bool ends_write = false;
+    uint32_t sent = 0;       // packets, under their present flow PSNs
+    uint32_t ever_sent = 0;  // under any
+  };
+  using Index = rvt::Ring<Outgoing>::Index;
+
+  void BuildResync(rvt::PacketWriter& writer);
+  void OnNak(const Header& header, rvt::Psn psn);
+  void OnResyncAnswer(const Header& header, rvt::Psn psn);
+  bool AcknowledgeBefore(rvt::Psn psn);
+  void Seek(uint32_t packet);  // in the oldest segment
+  void OnProgress();
+  void RestartTimer();
+  void OnTimeout();
+
+  Peer& peer_;
+  rvt::Requester& requester_;
+  uint32_t outstanding_ = 0;
+  rvt::Ring<Outgoing> segments_;  // advertised, and not yet acknowledged
+  Index cursor_ = 0;
+  uint32_t next_packet_ = 0;
+  std::optional<Generation> newest_generation_;
+
+  std::optional<Generation> resync_generation_;  // while its answer is awaited
+  bool resync_due_ = false;
+  bool missed_response_ = false;
+  uint8_t retries_spent_ = 0;
+  rvt::Timer retry_timer_;
+};
+
+}  // namespace softrvt::tid
