@@ -1,0 +1,173 @@
+// What TID RDMA promises beyond the wire: references, resources, and the same results as plain RC.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "tests/engine/pair.h"
+
+namespace softrvt::rvt::testing {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint32_t kSegment = 256 << 10;
+
+class TidTest : public ::testing::Test, public Pair {
+ protected:
+  explicit TidTest(const Options& options = {}) : Pair(options) { Negotiate(qps_); }
+
+  std::vector<WcStatus> Statuses() {
+    std::vector<WcStatus> statuses;
+    for (const Completion& completion : a.Poll()) statuses.push_back(completion.status);
+    return statuses;
+  }
+  bool Copied(uint32_t length) const {
+    return std::equal(&a.memory[0], a.memory.data() + length, &b.memory[0]);
+  }
+  int Sent(PacketKind kind) const {
+    return std::count_if(sent.begin(), sent.end(),
+                         [&](const PacketTag& tag) { return tag.kind == kind; });
+  }
+  void ExpectNothingHeld() const {
+    for (const Node* node : {&a, &b}) {
+      const Usage usage = node->engine.usage();
+      EXPECT_EQ(usage.mr_references + usage.budget_bytes + usage.tid_entries + usage.tid_flows +
+                    usage.waiting_qps,
+                0U);
+      EXPECT_EQ(node->engine.NextDeadline(), kNever);
+    }
+  }
+
+  const std::vector<WcStatus> kOneSuccess{WcStatus::kSuccess};
+  Qps qps_ = Connect();
+};
+
+TEST_F(TidTest, TID_86_TheReferenceIsHeldFromTheLastResponseToTheLastData) {
+  Post(qps_.a, Operation::kWrite, 2 * kSegment);
+  Exchange();
+  ASSERT_EQ(Sent(PacketKind::kTidWriteResponse), 2);
+  ASSERT_EQ(Sent(PacketKind::kTidWriteData), 0);
+  EXPECT_EQ(b.engine.usage().mr_references, 1U);
+
+  lose = [](const PacketTag& tag) { return tag.kind == PacketKind::kTidWriteData && tag.last; };
+  RunFor(200ms);
+  EXPECT_GE(a.Count(Mark::kTidResync), 2);
+  EXPECT_EQ(b.engine.usage().mr_references, 1U);
+  EXPECT_TRUE(a.Poll().empty());
+
+  lose = [&](const PacketTag& tag) {
+    if (tag.kind == PacketKind::kTidAck) {
+      EXPECT_EQ(b.engine.usage().mr_references, 0U);  // TID-87
+    }
+    return false;
+  };
+  RunFor(100ms);
+  EXPECT_EQ(Statuses(), kOneSuccess);
+  EXPECT_TRUE(Copied(2 * kSegment));
+  ExpectNothingHeld();  // TID-92
+}
+
+TEST_F(TidTest, TID_90_NoByteIsWrittenAfterDeregistration) {
+  Post(qps_.a, Operation::kWrite, 2 * kSegment);
+  lose = [](const PacketTag& tag) {
+    return tag.kind == PacketKind::kTidWriteData && tag.offset >= kSegment / 2;
+  };
+  Settle();
+  ASSERT_TRUE(Copied(kSegment / 2));
+
+  ASSERT_EQ(b.engine.DeregisterMemory(b.key), Status::kOk);
+  EXPECT_EQ(b.problems, std::vector{ProblemKind::kDeregisteredInUse});
+  const std::vector<uint8_t> before = b.memory;
+  lose = [](const PacketTag&) { return false; };
+  RunFor(1s);
+  EXPECT_TRUE(b.memory == before);
+  EXPECT_EQ(b.engine.QueryQp(qps_.b).state, QpState::kError);
+  EXPECT_EQ(Statuses(), std::vector{WcStatus::kRetryExceeded});
+  ExpectNothingHeld();
+}
+
+TEST_F(TidTest, TID_73_EachGapInAReadCostsOneRetryAndNoTimeout) {
+  Post(qps_.a, Operation::kRead, 4 * kSegment);
+  int responses = 0;
+  lose = [&](const PacketTag& tag) {
+    return tag.kind == PacketKind::kTidReadResponse && ++responses == 7;
+  };
+  Settle();
+  EXPECT_EQ(Statuses(), kOneSuccess);
+  EXPECT_TRUE(Copied(4 * kSegment));
+  EXPECT_EQ(a.Count(Mark::kTidReadSegment), 4);
+  EXPECT_EQ(a.Count(Mark::kTidReadRetry), 1);
+  ExpectNothingHeld();
+}
+
+TEST_F(TidTest, TID_103_ABadKeyFailsOnlyItsOwnWrite) {
+  Post(qps_.a, Operation::kWrite, kSegment);
+  Post(qps_.a, Operation::kWrite, kSegment, 0, b.memory.size());
+  RunFor(10ms);
+  EXPECT_EQ(Statuses(), (std::vector{WcStatus::kSuccess, WcStatus::kRemoteAccess}));
+  EXPECT_TRUE(Copied(kSegment));
+  ExpectNothingHeld();
+}
+
+TEST_F(TidTest, TID_104_UnmappedMemoryIsAnAccessErrorAsInPlainRc) {
+  b.mapped_bytes = kSegment + 4096;
+  Post(qps_.a, Operation::kWrite, 2 * kSegment);
+  Settle();
+  EXPECT_EQ(Statuses(), std::vector{WcStatus::kRemoteAccess});
+  EXPECT_EQ(b.async_events, std::vector{AsyncEvent::kQpAccessError});
+  ExpectNothingHeld();
+}
+
+TEST_F(TidTest, RC_97_TheFarewellAnswersAResyncThatWasLost) {
+  Post(qps_.a, Operation::kWrite, kSegment);
+  lose = [](const PacketTag& tag) {
+    return !tag.farewell && (tag.kind == PacketKind::kTidAck || tag.kind == PacketKind::kTidResync);
+  };
+  RunFor(100ms);
+  ASSERT_EQ(a.Count(Mark::kTidResync), 1);
+  b.engine.DestroyQp(qps_.b);
+  Settle();
+  EXPECT_EQ(Statuses(), kOneSuccess);
+}
+
+TEST_F(TidTest, TID_10_AnIdleConnectionOutlivesALostNegotiation) {
+  const Qps fresh = Connect();
+  lose = [](const PacketTag& tag) { return tag.kind == PacketKind::kOpfnRequest; };
+  Negotiate(fresh);
+  RunFor(10s);
+  EXPECT_EQ(a.engine.NextDeadline(), kNever);
+
+  lose = [](const PacketTag&) { return false; };
+  for (int i = 0; i < 2; ++i) {
+    Post(fresh.a, Operation::kWrite, kSegment);
+    Settle();
+    EXPECT_EQ(Statuses(), kOneSuccess);
+  }
+  EXPECT_GE(a.Count(Mark::kTidWriteSegment), 1);
+}
+
+class SmallBudgetTest : public TidTest {
+ protected:
+  SmallBudgetTest() : TidTest({.engine = {.sink_budget_bytes = 100'000}, .timeout = 8}) {}
+};
+
+TEST_F(SmallBudgetTest, TID_102_WaitingForTheBudgetSpendsNoRetry) {
+  // The first QP holds the whole budget for 56 timeouts, since its requester has gone.
+  const Qps second = Connect();
+  Negotiate(second);
+  Post(qps_.a, Operation::kWrite, kSegment);
+  Exchange();
+  a.engine.DestroyQp(qps_.a);
+
+  Post(second.a, Operation::kWrite, kSegment);
+  RunFor(50ms);
+  EXPECT_TRUE(a.Poll().empty());
+  RunFor(20ms);
+  EXPECT_EQ(Statuses(), kOneSuccess);
+  EXPECT_EQ(a.Count(Mark::kAckTimeout), 0);
+  EXPECT_EQ(b.async_events, std::vector{AsyncEvent::kQpFatal});  // TID-66
+  ExpectNothingHeld();
+}
+
+}  // namespace
+}  // namespace softrvt::rvt::testing
