@@ -63,9 +63,8 @@ Recorder::~Recorder() { munmap(file_, sizeof *file_); }
 
 void Recorder::OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) {
   counter_.OnFault(packet, fault);
+  if (fault.rule >= 0 && fault.rule < int{kWatchedRules}) file_->fired_rules[fault.rule] = true;
   if (writer_) writer_->OnFault(packet, fault);
 }
-
-Counters& Recorder::counters() { return file_->counters; }
 
 }  // namespace softrvt::trace

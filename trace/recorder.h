@@ -30,8 +30,6 @@ class Recorder final : public sim::FaultListener {
 
   void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
 
-  Counters& counters();
-
  private:
   explicit Recorder(CountersFile* file);
 

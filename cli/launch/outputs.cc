@@ -23,6 +23,10 @@ void Outputs::Update() {
 int Outputs::Collect(int status) {
   Update();
   status = report_.ExitStatus(status);
+  const std::vector<sim::Rule>& rules = settings_.faults.rules;
+  for (const size_t rule : trace::UnfiredRules(scratch_.path(), rules.size())) {
+    Say("the fault '" + FormatRule(rules[rule]) + "' never fired");
+  }
   const trace::Outputs files = {settings_.stats_file, settings_.pcap_file, settings_.trace_file};
   for (const std::string& problem : trace::Collect(scratch_.path(), files)) {
     Say(problem);
