@@ -36,8 +36,8 @@ Node::Node(const Options& options, uint8_t number)
 uint64_t Node::Random() { return 0x1234500 + endpoint.ip.bytes.back(); }
 
 std::vector<Completion> Node::Poll() {
-  std::vector<Completion> completions(4096);
-  completions.resize(engine.PollCq(*cq, completions));
+  std::vector<Completion> completions;
+  for (Completion next; engine.PollCq(*cq, {&next, 1}) == 1;) completions.push_back(next);
   return completions;
 }
 
@@ -115,16 +115,15 @@ void Pair::Post(Qp& qp, Operation operation, uint32_t length, uint64_t local, ui
 
 bool Pair::Carry(Node& from, Node& to) {
   if (!from.engine.HasOutput()) return false;
-  PacketBatch batch(16 * kMaxPacketBytes, 64);
   while (from.engine.HasOutput()) {
-    batch.Clear();
-    from.engine.Transmit(batch);
-    std::vector<IncomingPacket> arrivals;
-    for (const OutgoingPacket& packet : batch.packets()) {
+    batch_.Clear();
+    from.engine.Transmit(batch_);
+    arrivals_.clear();
+    for (const OutgoingPacket& packet : batch_.packets()) {
       sent.push_back(packet.tag);
-      if (!lose(packet.tag)) arrivals.push_back({packet.bytes, packet.route});
+      if (!lose(packet.tag)) arrivals_.push_back({packet.bytes, packet.route});
     }
-    to.engine.Receive(arrivals);
+    to.engine.Receive(arrivals_);
   }
   return true;
 }

@@ -80,6 +80,8 @@ class Pair {
 
   const Options options_;
   uint32_t next_qpn_ = 0x100;
+  PacketBatch batch_{16 * kMaxPacketBytes, 64};
+  std::vector<IncomingPacket> arrivals_;
 };
 
 }  // namespace softrvt::rvt::testing
