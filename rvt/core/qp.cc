@@ -204,7 +204,7 @@ void Qp::FailIfItUses(MrId mr, Key key) {
 
 Status Qp::PostSend(const SendRequest& request) {
   const Status status = sends.Post(request);
-  if (status == Status::kOk && state() == QpState::kRts) {
+  if (status == Status::kOk && takes_packets()) {
     service_->OnPosted();
     Wake();
   }

@@ -146,6 +146,23 @@ TEST_F(TidTest, TID_10_AnIdleConnectionOutlivesALostNegotiation) {
   EXPECT_GE(a.Count(Mark::kTidWriteSegment), 1);
 }
 
+TEST_F(TidTest, TID_10_WorkPostedInSqdWakesTheNegotiationToo) {
+  const Qps fresh = Connect();
+  lose = [](const PacketTag& tag) { return tag.kind == PacketKind::kOpfnRequest; };
+  Negotiate(fresh);
+  RunFor(10s);
+
+  lose = [](const PacketTag&) { return false; };
+  QpAttributes attributes = a.engine.QueryQp(fresh.a);
+  for (const QpState state : {QpState::kSqd, QpState::kRts}) {
+    attributes.state = state;
+    ASSERT_EQ(a.engine.ModifyQp(fresh.a, attributes), Status::kOk);
+    if (state == QpState::kSqd) Post(fresh.a, Operation::kWrite, 8);
+  }
+  Settle();
+  EXPECT_EQ(Statuses(), kOneSuccess);
+}
+
 class SmallBudgetTest : public TidTest {
  protected:
   SmallBudgetTest() : TidTest({.engine = {.sink_budget_bytes = 100'000}, .timeout = 8}) {}
