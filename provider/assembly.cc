@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "provider/check/attach.h"
 #include "provider/link/faulty_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp_link.h"
@@ -62,6 +63,7 @@ rvt::Config MakeEngineConfig(const Link& link) {
   FitBudgets(link, config);
   config.min_ack_timeout = settings->min_ack_timeout.value_or(kAckTimeoutFloor);
   config.never_give_up = settings->never_give_up;
+  config.send_completion_delay = check::SendCompletionDelay(*settings);
   config.standard_roce = settings->roce;
   return config;
 }
@@ -81,6 +83,7 @@ trace::Recorder* StartRecording(Runtime& runtime) {
 // No other thread can see the runtime yet, so its lock is not needed.
 void AttachComponents(Runtime& runtime) {
   trace::Recorder* recorder = StartRecording(runtime);
+  check::AttachDiagnostics(runtime, *settings);
   if (auto* faults = dynamic_cast<FaultyLink*>(&runtime.link())) {
     faults->SetListener(recorder);
     runtime.Attach(std::make_unique<HeldPackets>(*faults));

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace softrvt::check {
@@ -21,16 +22,22 @@ Role RoleOf(Operation operation) {
   return fills ? Role::kSink : Role::kSource;
 }
 
+rvt::Key RevokedBy(const rvt::SendRequest& request) {
+  if (request.operation == Operation::kBindWindow) return request.binding->window;
+  return request.operation == Operation::kLocalInvalidate ? request.invalidate : rvt::Key{};
+}
+
+uint32_t IndexOf(rvt::Key key) { return rvt::Raw(key) >> 8; }
+
 Kind KindOfChange(Role role) {
   return role == Role::kSource ? Kind::kSendBufferModified : Kind::kRecvBufferModified;
 }
 
 }  // namespace
 
-Checker::Checker(const Wrap& wrap, KindSet suppressed, Reporter reporter)
-    : memory_(wrap(*this)),
-      suppressed_(suppressed),
-      reporter_(std::move(reporter)),
+Checker::Checker(Options options)
+    : options_(std::move(options)),
+      memory_(options_.wrap(*this)),
       shadow_(memory_, std::bind_front(&Checker::OnDamage, this)) {}
 
 bool Checker::Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
@@ -71,9 +78,9 @@ void Checker::OnPosted(const rvt::Posted& posted) {
   };
   if (posted.send != nullptr) {
     send_queues_[posted.qpn].push_back(posted.id);
+    request.revokes = RevokedBy(*posted.send);
     if (posted.send->inline_data && request.role == Role::kSource) return;
   }
-  if (suppressed_[rvt::Raw(KindOfChange(request.role))]) return;
   for (const rvt::Sge& sge : posted.sges) Watch(request, sge);
 }
 
@@ -82,9 +89,15 @@ void Checker::OnPosted(const rvt::Posted& posted) {
 void Checker::OnRetired(const rvt::Completion& completion) {
   Request* request = Find(completion.id);
   if (request == nullptr) return;
-  request->retired = true;
-  if (request->role == Role::kSource) return;
-  if (completion.status == rvt::WcStatus::kSuccess) Verify(*request);
+  request->revokes = {};
+  const bool success = completion.status == rvt::WcStatus::kSuccess;
+  if (request->role == Role::kSource) {
+    if (success && request->signaled && !request->buffers.empty()) {
+      request->held_until = completion.time + options_.hold;
+    }
+    return;
+  }
+  if (success) Verify(*request);
   Release(*request);
   if (IsReceive(request->operation)) {
     last_receive_ = std::move(*request);
@@ -115,10 +128,11 @@ void Checker::OnPolled(const rvt::Completion& completion) {
 void Checker::OnQpState(rvt::Qpn qpn, rvt::QpState, const rvt::QpAttributes& after) {
   if (after.state == rvt::QpState::kReset) ForgetSendQueue(qpn);
   if (after.state != rvt::QpState::kError) return;
-  // The flush brings no completion for an unsignaled send that has succeeded, so there is nothing
-  // more that the program could wait for.
+  // The flush delivers what was held. It brings no completion for an unsignaled send that has
+  // succeeded, so for that there is nothing more that the program could wait for.
   for (const rvt::WorkId id : send_queues_[qpn]) {
     Request& request = requests_[id];
+    request.held_until = rvt::Time::min();
     if (request.signaled) continue;
     Verify(request);
     Release(request);
@@ -132,6 +146,8 @@ void Checker::OnRegistered(rvt::MrId, rvt::Key key, const rvt::MrAttributes& att
 void Checker::OnDeregistered(rvt::MrId, rvt::Key key) {
   for (const rvt::WorkId id : std::exchange(regions_[key].users, {})) {
     Request& request = requests_[id];
+    const Range range = std::ranges::find(request.buffers, key, &Buffer::lkey)->range;
+    ReportIfHeld(Kind::kMrDeregisteredInUse, request, "deregistered", range);
     if (request.role == Role::kSource) Verify(request);
     Release(request, key);
   }
@@ -144,15 +160,9 @@ void Checker::OnKeyInvalidated(rvt::Key key, rvt::Qpn by) {
   if (by == rvt::Qpn{}) {
     death.at = call_sites_.Here();
   } else {
-    // Such requests take effect in order, so if the QP's own did it, that is its oldest one.
     for (const rvt::WorkId id : send_queues_[by]) {
       const Request& request = requests_[id];
-      if (request.retired) continue;
-      if (request.operation == Operation::kLocalInvalidate ||
-          request.operation == Operation::kBindWindow) {
-        death.at = request.posted_at;
-        break;
-      }
+      if (IndexOf(request.revokes) == IndexOf(key)) death.at = request.posted_at;
     }
   }
   Bury(key, death);
@@ -166,7 +176,7 @@ void Checker::OnProblem(const rvt::Problem& problem) {
     case kUnknownKey:
       return ReportStaleKey(problem);
     case kMemoryFault:
-      return Report(Kind::kMemoryUnmapped, problem, {"registered", RegisteredAt(problem.key)});
+      return Report(Kind::kMemoryUnmapped, problem, {"registered", RegisteredAt(problem.address)});
     case kDeregisteredInUse:
       return Report(Kind::kMrDeregisteredInUse, problem, {"deregistered", call_sites_.Here()});
     case kSendsDiscarded:
@@ -191,7 +201,7 @@ void Checker::Watch(Request& request, const rvt::Sge& sge) {
   const auto region = regions_.find(sge.lkey);
   if (region == regions_.end() || sge.length == 0) return;
   const rvt::MrAttributes& mr = region->second.attributes;
-  const uint64_t offset = sge.address - mr.iova;
+  const uint64_t offset = sge.address - (mr.access & rvt::kZeroBased ? 0 : mr.iova);
   if (offset > mr.length || sge.length > mr.length - offset) return;
 
   const Range range{mr.address + offset, mr.address + offset + sge.length};
@@ -220,6 +230,7 @@ void Checker::Release(Request& request, std::optional<rvt::Key> only) {
 void Checker::ForgetSendQueue(rvt::Qpn qpn) {
   for (const rvt::WorkId id : send_queues_[qpn]) {
     Request& request = requests_[id];
+    ReportIfHeld(Kind::kDestroyWithPendingSends, request, "discarded");
     if (request.role == Role::kSource) Verify(request);
     Release(request);
     requests_.erase(id);
@@ -238,6 +249,8 @@ void Checker::Bury(rvt::Key key, DeadKey death) {
 }
 
 void Checker::OnDamage(Shadow::Damage damage, Role role, Range range) {
+  const bool changed = damage == Shadow::Damage::kChanged;
+  if (changed && options_.suppressed[rvt::Raw(KindOfChange(role))]) return;
   for (const auto& [id, request] : requests_) {
     if (request.role != role) continue;
     for (const Buffer& buffer : request.buffers) {
@@ -245,6 +258,22 @@ void Checker::OnDamage(Shadow::Damage damage, Role role, Range range) {
       if (!part.empty()) ReportDamage(damage, request, buffer, part);
     }
   }
+}
+
+// The engine is done with a send whose completion it holds back, and sees no harm. On a slower
+// network that send would still be in flight.
+void Checker::ReportIfHeld(Kind kind, const Request& request, const char* event, Range range) {
+  if (options_.now() >= request.held_until) return;
+  const std::string text =
+      std::string("a signaled ") + rvt::Name(request.operation) + " had not completed when " +
+      (range.empty() ? "its QP was destroyed or reset" : "its source's region was deregistered");
+  Report(kind,
+         {.qpn = request.qpn,
+          .work = request.id,
+          .address = range.begin,
+          .length = range.size(),
+          .text = text},
+         {event, call_sites_.Here()});
 }
 
 void Checker::ReportDamage(Shadow::Damage damage, const Request& request, const Buffer& buffer,
@@ -265,11 +294,10 @@ void Checker::ReportDamage(Shadow::Damage damage, const Request& request, const 
   Report(kind,
          {.qpn = request.qpn,
           .work = request.id,
-          .wr_id = request.wr_id,
           .address = range.begin,
           .length = range.size(),
           .text = text},
-         {"registered", unmapped ? RegisteredAt(buffer.lkey) : nullptr});
+         {"registered", unmapped ? RegisteredAt(range.begin) : nullptr});
 }
 
 // A key that was never valid is a plain mistake, which its error completion shows on any device.
@@ -288,7 +316,7 @@ void Checker::ReportStaleKey(const rvt::Problem& problem) {
 void Checker::Report(Kind kind, const rvt::Problem& problem, Evidence also) {
   const Request* request = problem.work == last_receive_.id ? &last_receive_ : Find(problem.work);
   const Evidence post{"posted", request != nullptr ? request->posted_at : nullptr};
-  if (suppressed_[rvt::Raw(kind)]) return;
+  if (options_.suppressed[rvt::Raw(kind)]) return;
   if (!reported_.emplace(kind, post.site != nullptr ? post.site : also.site).second) return;
 
   Finding finding{
@@ -297,7 +325,7 @@ void Checker::Report(Kind kind, const rvt::Problem& problem, Evidence also) {
       .message = std::string(problem.text),
       .qpn = problem.qpn,
       .work = problem.work,
-      .wr_id = problem.wr_id,
+      .wr_id = request != nullptr ? request->wr_id : problem.wr_id,
       .address = problem.address,
       .length = problem.length,
   };
@@ -305,12 +333,14 @@ void Checker::Report(Kind kind, const rvt::Problem& problem, Evidence also) {
     if (evidence.site != nullptr)
       finding.stacks.push_back({evidence.event, Locate(*evidence.site)});
   }
-  reporter_(finding);
+  options_.report(finding);
 }
 
-const CallSite* Checker::RegisteredAt(rvt::Key key) const {
-  const auto region = regions_.find(key);
-  return region == regions_.end() ? nullptr : region->second.registered_at;
+const CallSite* Checker::RegisteredAt(uint64_t address) const {
+  for (const auto& [key, region] : regions_) {
+    if (address - region.attributes.address < region.attributes.length) return region.registered_at;
+  }
+  return nullptr;
 }
 
 }  // namespace softrvt::check

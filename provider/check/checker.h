@@ -17,13 +17,15 @@ namespace softrvt::check {
 // Subscribe it to kWork, kQps, kMemory and kProblems.
 class Checker final : public rvt::Observer, public provider::MemoryDoor {
  public:
-  using Reporter = std::function<void(const Finding&)>;
+  struct Options {
+    KindSet suppressed;
+    rvt::Duration hold{0};  // the engine's Config::send_completion_delay
+    std::function<rvt::Time()> now;
+    std::function<provider::MemoryDoor&(provider::MemoryDoor&)> wrap;  // Runtime::WrapMemory
+    std::function<void(const Finding&)> report;  // each kind once for each place in the program
+  };
 
-  using Wrap = std::function<provider::MemoryDoor&(provider::MemoryDoor&)>;
-
-  // `wrap` is as Runtime::WrapMemory. `reporter` hears of each kind once for each place in the
-  // program.
-  Checker(const Wrap& wrap, KindSet suppressed, Reporter reporter);
+  explicit Checker(Options options);
 
   bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;
   bool Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) override;
@@ -54,7 +56,8 @@ class Checker final : public rvt::Observer, public provider::MemoryDoor {
     rvt::Operation operation = rvt::Operation::kSend;
     Role role = Role::kSource;
     bool signaled = false;
-    bool retired = false;
+    rvt::Key revokes{};                       // for an invalidation or a bind
+    rvt::Time held_until = rvt::Time::min();  // it has succeeded, but the program cannot know yet
     const CallSite* posted_at = nullptr;
     std::vector<Buffer> buffers;  // those that it holds in the shadow
   };
@@ -85,15 +88,15 @@ class Checker final : public rvt::Observer, public provider::MemoryDoor {
   void Bury(rvt::Key key, DeadKey death);
 
   void OnDamage(Shadow::Damage damage, Role role, Range range);
+  void ReportIfHeld(Kind kind, const Request& request, const char* event, Range range = {});
   void ReportDamage(Shadow::Damage damage, const Request& request, const Buffer& buffer,
                     Range range);
   void ReportStaleKey(const rvt::Problem& problem);
   void Report(Kind kind, const rvt::Problem& problem, Evidence also = {});
-  const CallSite* RegisteredAt(rvt::Key key) const;
+  const CallSite* RegisteredAt(uint64_t address) const;
 
+  Options options_;
   provider::MemoryDoor& memory_;
-  KindSet suppressed_;
-  Reporter reporter_;
   Shadow shadow_;
   CallSites call_sites_;
 
