@@ -6,6 +6,7 @@ namespace {
 void AddSubcommands(Command program) {
   AddRunCommand(program);
   AddEnvCommand(program);
+  AddWaitsCommand(program);
   AddTraceCommand(program);
   AddDoctorCommand(program);
 }

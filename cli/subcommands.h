@@ -9,6 +9,8 @@ void AddRunCommand(Command program);
 
 void AddEnvCommand(Command program);
 
+void AddWaitsCommand(Command program);
+
 void AddTraceCommand(Command program);
 
 void AddDoctorCommand(Command program);

@@ -1,0 +1,70 @@
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <memory>
+#include <sstream>
+
+#include "cli/subcommands.h"
+#include "provider/check/waits.h"
+
+namespace softrvt::cli {
+namespace {
+
+// The PID that a shell knows is often the launcher's, or a script's.
+std::vector<pid_t> WithDescendants(pid_t root) {
+  std::multimap<pid_t, pid_t> children;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    std::ifstream status(entry.path() / "status");
+    for (std::string line; pid > 0 && std::getline(status, line);) {
+      if (line.starts_with("PPid:")) children.emplace(std::atoi(&line[5]), pid);
+    }
+  }
+  std::vector<pid_t> family = {root};
+  for (size_t i = 0; i < family.size(); ++i) {
+    while (auto child = children.extract(family[i])) family.push_back(child.mapped());
+  }
+  return family;
+}
+
+int ShowWaits(pid_t root) {
+  using enum check::WaitsAnswer::Outcome;
+  const std::string name = std::to_string(root);
+  if (!std::filesystem::exists("/proc/" + name)) {
+    return Fail(kExitFailure, "there is no process " + name);
+  }
+  int status = 0;
+  bool found = false;
+  for (const pid_t pid : WithDescendants(root)) {
+    const check::WaitsAnswer answer = check::AskForWaits(pid, std::chrono::seconds(3));
+    found |= answer.outcome != kNoDevice;
+    if (answer.outcome == kSilent) {
+      status =
+          Fail(kExitFailure,
+               "process " + std::to_string(pid) +
+                   " does not answer: it is stopped, or is another user's, or runs with --virtual");
+    } else if (answer.outcome == kAnswered) {
+      std::istringstream lines(answer.text.empty() ? "no QP has unfinished work" : answer.text);
+      for (std::string line; std::getline(lines, line);) {
+        std::printf("pid %d: %s\n", pid, line.c_str());
+      }
+    }
+  }
+  if (found) return status;
+  return Fail(kExitFailure, "neither process " + name +
+                                " nor its descendants have made a QP in this network namespace");
+}
+
+}  // namespace
+
+void AddWaitsCommand(Command program) {
+  auto pid = std::make_shared<uint64_t>();
+  Command waits = program.Subcommand("waits", "Ask a running program what its QPs are waiting for");
+  waits.Positional("PID", "The process to ask, with its descendants",
+                   StoreNumber(pid.get(), 1, INT32_MAX), Times::kOnce);
+  waits.Action([pid] { return ShowWaits(static_cast<pid_t>(*pid)); });
+}
+
+}  // namespace softrvt::cli
