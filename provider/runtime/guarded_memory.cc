@@ -1,5 +1,6 @@
 #include "provider/runtime/guarded_memory.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,7 +14,10 @@
 namespace softrvt::provider {
 namespace {
 
-[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* recovery = nullptr;
+// The access in progress; the runtime's lock allows only one. Thread-local storage will not do: in
+// a library loaded late it is either scarce, or allocated on first use, perhaps in the handler.
+std::atomic<pthread_t> accessing_thread = 0;
+sigjmp_buf recovery;
 
 // A handler that the program installs over ours may pass faults on to ours. Each installation
 // therefore has its own entry point and its own predecessor, or a fault would go round for ever.
@@ -43,9 +47,9 @@ void PassOn(struct sigaction& slot, int signal, siginfo_t* info, void* context) 
 
 template <int kGeneration>
 void OnFault(int signal, siginfo_t* info, void* context) {
-  if (recovery && info->si_code > 0) {
+  if (accessing_thread == pthread_self() && info->si_code > 0) {
     pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
-    siglongjmp(*recovery, 1);
+    siglongjmp(recovery, 1);
   }
   PassOn(chains[signal == SIGBUS].previous[kGeneration], signal, info, context);
 }
@@ -76,16 +80,15 @@ void Install(Chain& chain) {
 
 template <typename Access>
 bool Guarded(Access access) {
-  sigjmp_buf here;
-  if (sigsetjmp(here, /*savemask=*/0)) {
-    recovery = nullptr;
+  if (sigsetjmp(recovery, /*savemask=*/0)) {
+    accessing_thread.store(0, std::memory_order_relaxed);
     return false;
   }
-  recovery = &here;
+  accessing_thread.store(pthread_self(), std::memory_order_relaxed);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   access();
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  recovery = nullptr;
+  accessing_thread.store(0, std::memory_order_relaxed);
   return true;
 }
 

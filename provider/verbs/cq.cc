@@ -75,8 +75,11 @@ int Take(Cq& cq, std::span<rvt::Completion> completions) {
 int Poll(ibv_cq* handle, int wanted, ibv_wc* wcs) {
   if (wanted <= 0) return wanted == 0 ? 0 : -EINVAL;
   Cq& cq = Cq::Of(handle);
-  // Kept for each thread, so that an empty poll does not have to initialise it.
-  thread_local std::array<rvt::Completion, 32> completions;
+  union Uninitialised {  // so that an empty poll costs nothing here
+    Uninitialised() {}
+    std::array<rvt::Completion, 32> completions;
+  } storage;
+  auto& completions = storage.completions;
   int total = 0;
   while (total < wanted) {
     const size_t asked = std::min<size_t>(completions.size(), wanted - total);
