@@ -8,6 +8,7 @@ void AddSubcommands(Command program) {
   AddEnvCommand(program);
   AddWaitsCommand(program);
   AddTraceCommand(program);
+  AddConformCommand(program);
   AddDoctorCommand(program);
 }
 

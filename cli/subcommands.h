@@ -13,6 +13,8 @@ void AddWaitsCommand(Command program);
 
 void AddTraceCommand(Command program);
 
+void AddConformCommand(Command program);
+
 void AddDoctorCommand(Command program);
 
 }  // namespace softrvt::cli
