@@ -172,7 +172,7 @@ void Checker::OnProblem(const rvt::Problem& problem) {
   using enum rvt::ProblemKind;
   switch (problem.kind) {
     case kSendQueueNeverSignaled:
-      return Report(Kind::kSendQueueNeverSignaled, problem, {"refused", call_sites_.Here()});
+      return ReportNeverSignaled(problem);
     case kUnknownKey:
       return ReportStaleKey(problem);
     case kMemoryFault:
@@ -298,6 +298,13 @@ void Checker::ReportDamage(Shadow::Damage damage, const Request& request, const 
           .length = range.size(),
           .text = text},
          {"registered", unmapped ? RegisteredAt(range.begin) : nullptr});
+}
+
+// The refused request has no identity, so the finding names the last one that was accepted.
+void Checker::ReportNeverSignaled(rvt::Problem problem) {
+  const std::deque<rvt::WorkId>& queue = send_queues_[problem.qpn];
+  if (!queue.empty()) problem.work = queue.back();
+  Report(Kind::kSendQueueNeverSignaled, problem, {"refused", call_sites_.Here()});
 }
 
 // A key that was never valid is a plain mistake, which its error completion shows on any device.

@@ -91,6 +91,7 @@ class Checker final : public rvt::Observer, public provider::MemoryDoor {
   void ReportIfHeld(Kind kind, const Request& request, const char* event, Range range = {});
   void ReportDamage(Shadow::Damage damage, const Request& request, const Buffer& buffer,
                     Range range);
+  void ReportNeverSignaled(rvt::Problem problem);
   void ReportStaleKey(const rvt::Problem& problem);
   void Report(Kind kind, const rvt::Problem& problem, Evidence also = {});
   const CallSite* RegisteredAt(uint64_t address) const;

@@ -56,6 +56,11 @@ std::string ToJson(const Finding& finding) {
   return json.ToString();
 }
 
+Report::Report(std::string directory, std::string json_path)
+    : directory_(std::move(directory)), json_path_(std::move(json_path)) {
+  AppendJson("");  // a clean run leaves an empty file
+}
+
 void Report::Update() {
   std::error_code error;
   for (std::filesystem::directory_iterator it(directory_, error), end; it != end;
@@ -78,9 +83,13 @@ int Report::ExitStatus(int program_status) const {
 void Report::Publish(Finding finding) {
   Symbolize(finding);
   std::fputs(Describe(finding).c_str(), stderr);
+  AppendJson(ToJson(finding) + "\n");
+}
+
+void Report::AppendJson(std::string_view text) {
   if (json_path_.empty() || write_failed_) return;
   trace::FileSink file(json_path_, trace::FileSink::Mode::kAppend);
-  file.Append(ToJson(finding) + "\n", "");
+  file.Append(text, "");
   write_failed_ = !file.Close();
   if (write_failed_) std::fprintf(stderr, "softrvt: %s\n", file.error().c_str());
 }

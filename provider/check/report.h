@@ -15,8 +15,7 @@ std::string ToJson(const Finding& finding);
 class Report {
  public:
   // `json_path` may be empty. Findings are appended to it, so several runs can share one file.
-  Report(std::string directory, std::string json_path)
-      : directory_(std::move(directory)), json_path_(std::move(json_path)) {}
+  Report(std::string directory, std::string json_path);
 
   // Prints each new finding on stderr. Call it now and then, since a faulty program may well hang,
   // and once more when the program has ended.
@@ -27,6 +26,7 @@ class Report {
 
  private:
   void Publish(Finding finding);
+  void AppendJson(std::string_view text);
 
   std::string directory_;
   std::string json_path_;

@@ -40,6 +40,19 @@ std::string OutputOf(std::vector<std::string> command) {
   return output;
 }
 
+// A C++ parameter list can run to several lines, and the location says as much.
+std::string TidyFunction(std::string name) {
+  if (name == "??") return "";
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  for (size_t at; (at = name.find(kAnonymous)) != name.npos;) name.erase(at, kAnonymous.size());
+  int depth = 0;
+  for (size_t i = name.rfind(')') + 1; i-- > 0;) {
+    depth += (name[i] == ')') - (name[i] == '(');
+    if (depth == 0) return name.substr(0, i);
+  }
+  return name;
+}
+
 std::string TidyLocation(std::string location) {
   location.erase(std::min(location.find(" (discriminator"), location.size()));
   if (location.starts_with("??") || location.ends_with(":?") || location.ends_with(":0")) return "";
@@ -62,7 +75,7 @@ void LookUp(const std::string& module, Calls& calls) {
     if (line.starts_with("0x")) {
       offset = std::strtoull(line.c_str(), nullptr, 16);
     } else if (std::getline(lines, location)) {
-      calls[offset].push_back({module, offset, line == "??" ? "" : line, TidyLocation(location)});
+      calls[offset].push_back({module, offset, TidyFunction(line), TidyLocation(location)});
     }
   }
 }
