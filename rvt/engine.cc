@@ -32,8 +32,8 @@ void Engine::SayFarewell() {
   for (Qp* qp : device_->QpsInCreationOrder()) qp->SayFarewell();
 }
 
-Key Engine::RegisterMemory(const MrAttributes& attributes) {
-  return device_->memory.Register(attributes);
+Key Engine::RegisterMemory(const MrAttributes& attributes, Key preferred) {
+  return device_->memory.Register(attributes, preferred);
 }
 
 // Packets own copies of their payloads, so failing a QP drops all its references at once.

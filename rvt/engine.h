@@ -59,7 +59,8 @@ class Engine {
   // QP out of RTR, RTS or SQD does this for that QP.
   void SayFarewell();
 
-  Key RegisterMemory(const MrAttributes& attributes);  // its lkey and its rkey
+  // Returns its lkey and rkey: `preferred` if that is free, as for a re-registration.
+  Key RegisterMemory(const MrAttributes& attributes, Key preferred = {});
   // Fails every QP that still refers to the region (RC-91). kBusy while a window is bound to it.
   Status DeregisterMemory(Key key);
   Key AllocateWindow(Pd pd, WindowType type);

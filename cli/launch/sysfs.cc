@@ -108,6 +108,11 @@ Tree Describe(const std::vector<Gid>& gids) {
     tree[port + "gid_attrs/types/" + index] = "RoCE v2";
     tree[device + "device/net/" + gids[i].interface + "/dev_port"] = "0";
   }
+  // A RoCE table has unused slots, and programs that walk one should meet that here too.
+  const std::string unused = std::to_string(gids.size());
+  tree[port + "gids/" + unused] = HexGroups(rvt::IpAddress().bytes);
+  tree[port + "gid_attrs/ndevs/" + unused] = "lo";
+  tree[port + "gid_attrs/types/" + unused] = "IB/RoCE v1";
   return tree;
 }
 

@@ -48,19 +48,27 @@ class VerbsNode final : public shim::DeviceNode, shim::OpenFile {
 };
 constinit VerbsNode verbs_node;
 
-int CountGids(const ibv_device& device) {
-  const std::string folder = std::string(device.ibdev_path) + "/ports/1/gids/";
-  int count = 0;
-  while (access((folder + std::to_string(count)).c_str(), F_OK) == 0) ++count;
-  return count;
+// For a file of the generated tree that holds hex groups, such as "fe80:0000". Empty if missing.
+std::vector<uint16_t> ReadHexGroups(const ibv_device& device, const std::string& name) {
+  std::vector<uint16_t> groups;
+  if (FILE* file = fopen((device.ibdev_path + ("/" + name)).c_str(), "re")) {
+    for (uint16_t group = 0; fscanf(file, "%4hx:", &group) == 1;) groups.push_back(group);
+    fclose(file);
+  }
+  return groups;
+}
+
+std::vector<bool> FindGidsInUse(const ibv_device& device) {
+  for (std::vector<bool> in_use;;) {
+    const auto gid = ReadHexGroups(device, "ports/1/gids/" + std::to_string(in_use.size()));
+    if (gid.empty()) return in_use;
+    in_use.push_back(std::ranges::max(gid) != 0);
+  }
 }
 
 __be64 ReadGuid(const ibv_device& device) {
-  FILE* file = fopen((std::string(device.ibdev_path) + "/node_guid").c_str(), "re");
-  if (!file) return 0;
   uint64_t guid = 0;
-  for (unsigned group = 0; fscanf(file, "%4x:", &group) == 1;) guid = guid << 16 | group;
-  fclose(file);
+  for (const uint16_t group : ReadHexGroups(device, "node_guid")) guid = guid << 16 | group;
   return htobe64(guid);
 }
 
@@ -71,7 +79,7 @@ ibv_context* OpenDevice(ibv_device* device, int command_fd) {
     add(operations);
   }
   auto state = std::make_unique<Context>();
-  state->gids = CountGids(*device);
+  state->gid_in_use = FindGidsInUse(*device);
   ibv_context* context = abi::NewContext(device, command_fd, operations);
   if (!context) return nullptr;
   if (Runtime::Get()) {
@@ -164,7 +172,7 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
       .state = IBV_PORT_ACTIVE,
       .max_mtu = IBV_MTU_4096,
       .active_mtu = MtuCode(runtime->port_mtu()),
-      .gid_tbl_len = Context::Of(context).gids,
+      .gid_tbl_len = static_cast<int>(Context::Of(context).gid_in_use.size()),
       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
       .max_msg_sz = rvt::kMaxMessageBytes,
       .pkey_tbl_len = 1,

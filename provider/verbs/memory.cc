@@ -54,7 +54,8 @@ void Register(Mr& mr, ibv_pd* pd, const rvt::MrAttributes& region) {
   GuardedMemory::InstallGuard();
   mr.attributes = region;
   mr.attributes.pd = mr.domain.emplace(pd).id();
-  mr.handle = mr.lkey = mr.rkey = rvt::Raw(mr.runtime->engine().RegisterMemory(mr.attributes));
+  mr.handle = mr.lkey = mr.rkey =
+      rvt::Raw(mr.runtime->engine().RegisterMemory(mr.attributes, rvt::Key{mr.handle}));
 }
 
 ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
@@ -69,7 +70,7 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
   });
 }
 
-// As in the specification, this is a deregistration and a registration, so the keys change.
+// A deregistration and a registration. The keys stay, since programs count on that from adapters.
 int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   Mr& mr = *static_cast<Mr*>(handle);
   if (mr.runtime->inherited()) return RefuseInherited();

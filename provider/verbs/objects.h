@@ -36,7 +36,7 @@ struct Context {
   std::unordered_set<Resource*>& all(Kind kind) { return resources[static_cast<size_t>(kind)]; }
 
   std::shared_ptr<EventQueue> async_events;
-  int gids = 0;
+  std::vector<bool> gid_in_use;  // for each slot of the table
   std::atomic<uint32_t> pds = 0;
   std::atomic<uint32_t> ahs = 0;
   std::array<std::unordered_set<Resource*>, kKinds> resources;

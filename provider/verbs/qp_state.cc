@@ -15,7 +15,8 @@ constexpr rvt::Access kQpRights =
 // which hardware would refuse, leads to this host: the QPN says the rest.
 int Resolve(ibv_context* context, const Addressing& addressing, const ibv_ah_attr& path,
             rvt::IpAddress& carrier) {
-  if (path.is_global && path.grh.sgid_index >= Context::Of(context).gids) {
+  const std::vector<bool>& in_use = Context::Of(context).gid_in_use;
+  if (path.is_global && (path.grh.sgid_index >= in_use.size() || !in_use[path.grh.sgid_index])) {
     return Refuse(EINVAL, "there is no GID with index %u", path.grh.sgid_index);
   }
   rvt::IpAddress gid;

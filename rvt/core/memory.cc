@@ -29,11 +29,11 @@ void MrRef::Drop() {
                                          [&](Observer& o) { o.OnReference(identity_); });
 }
 
-Memory::Grant& Memory::NewGrant(Pd pd) {
-  const uint32_t random = environment_.host.Random();
-  uint32_t index = random >> 8;
+Memory::Grant& Memory::NewGrant(Pd pd, Key preferred) {
+  const uint32_t first = preferred == Key{} ? environment_.host.Random() : Raw(preferred);
+  uint32_t index = first >> 8;
   while (index == 0 || grants_.contains(index)) index = (index + 1) % kKeyIndexes;
-  return grants_[index] = {.key = Key{index << 8 | (random & kTagMask)}, .pd = pd};
+  return grants_[index] = {.key = Key{index << 8 | (first & kTagMask)}, .pd = pd};
 }
 
 Memory::Grant* Memory::FindByIndex(Key key) {
@@ -50,8 +50,8 @@ Memory::Grant* Memory::FindValid(const Claimant& by, Key key, const Sge& range) 
   return nullptr;
 }
 
-Key Memory::Register(const MrAttributes& attributes) {
-  Grant& grant = NewGrant(attributes.pd);
+Key Memory::Register(const MrAttributes& attributes, Key preferred) {
+  Grant& grant = NewGrant(attributes.pd, preferred);
   grant.owned_region = std::make_unique<Region>(Region{*this, MrId{++registrations_}, grant.key});
   grant.region = grant.owned_region.get();
   grant.valid = true;

@@ -73,7 +73,7 @@ class Memory {
  public:
   explicit Memory(Environment& environment) : environment_(environment) {}
 
-  Key Register(const MrAttributes& attributes);
+  Key Register(const MrAttributes& attributes, Key preferred);
   // Deregistration has two steps, and between them the references must go (RC-91).
   Status Withdraw(Key key, const Region*& region);
   Status Deregister(Key key);
@@ -112,7 +112,7 @@ class Memory {
     std::unique_ptr<Region> owned_region;
   };
 
-  Grant& NewGrant(Pd pd);
+  Grant& NewGrant(Pd pd, Key preferred = {});
   Grant* FindByIndex(Key key);
   Grant* FindValid(const Claimant& by, Key key, const Sge& range);
   void Unbind(Grant& window, Qpn by);

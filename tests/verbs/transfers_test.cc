@@ -77,20 +77,21 @@ TEST_F(Transfers, RegionWithAnIova) {
 TEST_F(Transfers, ReregistrationMovesARegionAndChangesItsRights) {
   ConnectPair();
   ibv_mr* region = ibv_reg_mr(pd, source(), 8, 0);
+  const uint32_t rkey = region->rkey;
   EXPECT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
                          IBV_ACCESS_REMOTE_WRITE),
             IBV_REREG_MR_ERR_CMD);
   const int both = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_ACCESS;
   ASSERT_EQ(ibv_rereg_mr(region, both, nullptr, target(), 100, kAllAccess), 0);
   ibv_send_wr wr = Request(IBV_WR_RDMA_WRITE, 100);
-  wr.wr.rdma.rkey = region->rkey;
+  wr.wr.rdma.rkey = rkey;
   EXPECT_EQ(Execute(a, wr), IBV_WC_SUCCESS);
   EXPECT_TRUE(Arrived(100));
 
   ibv_pd* other = ibv_alloc_pd(context);
   ASSERT_EQ(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_PD, other, nullptr, 0, 0), 0);
   EXPECT_EQ(ibv_dealloc_pd(other), EBUSY);
-  wr.wr.rdma.rkey = region->rkey;
+  EXPECT_EQ(region->rkey, rkey);
   EXPECT_EQ(Execute(a, wr), IBV_WC_REM_ACCESS_ERR);
 }
 
