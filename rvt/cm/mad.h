@@ -1,6 +1,7 @@
 // The InfiniBand connection manager's messages. Each is one management datagram (MAD) to QP 1.
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <variant>
 
@@ -15,6 +16,12 @@ enum class Id : uint32_t {};
 
 template <size_t kBytes>
 using PrivateData = std::array<uint8_t, kBytes>;
+
+inline constexpr uint8_t kDefaultAckTimeout = 14;
+
+// A path MTU is coded as in ibv_mtu.
+constexpr uint32_t MtuBytes(uint8_t code) { return 128U << code; }
+constexpr uint8_t MtuCode(uint32_t bytes) { return std::countr_zero(bytes / 128); }
 
 // What each side of a connection says about its QP.
 struct QpOffer {
@@ -32,8 +39,8 @@ struct Request {  // REQ
   uint64_t service_id = 0;
   QpOffer qp;
   bool unreliable = false;  // UC rather than RC
-  uint8_t mtu_code = 5;     // as ibv_mtu
-  uint8_t ack_timeout = 14;
+  uint8_t mtu_code = MtuCode(4096);
+  uint8_t ack_timeout = kDefaultAckTimeout;
   uint8_t retry_count = 7;
   IpAddress sender_gid;
   IpAddress receiver_gid;

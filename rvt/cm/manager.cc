@@ -16,7 +16,7 @@ Manager::~Manager() { engine_.SetManagementAgent(nullptr); }
 
 Id Manager::Connect(const Endpoint& listener, Request request) {
   Connection& connection = Create(listener);
-  connection.qp.mtu = 128U << request.mtu_code;
+  connection.qp.mtu = MtuBytes(request.mtu_code);
   connection.qp.timeout = request.ack_timeout;
   connection.qp.retry_count = request.retry_count;
   request.qp.guid = config_.guid;

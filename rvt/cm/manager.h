@@ -106,6 +106,8 @@ class Manager final : public ManagementAgent {
   Time NextDeadline() const;
   void RunTimers();
 
+  const Endpoint& home() const { return config_.home; }
+  bool IsEstablished(Id id) { return Find(id, State::kEstablished) != nullptr; }
   // Includes those that were destroyed and still wait for a DREP.
   size_t connection_count() const { return connections_.size(); }
 

@@ -89,7 +89,7 @@ void Manager::Handle(const Endpoint& from, const Message& message, const Request
   Connection* connection = AdmitNew(from, message, request.service_id, request.private_data);
   if (!connection) return;
   TakeOffer(request.qp, connection->qp);
-  connection->qp.mtu = 128U << request.mtu_code;
+  connection->qp.mtu = MtuBytes(request.mtu_code);
   connection->qp.timeout = request.ack_timeout;
   connection->qp.retry_count = request.retry_count;
   Report(*connection, State::kRequestReceived, EventKind::kRequest, request);

@@ -1,0 +1,224 @@
+// The ucma ABI, version 4: each command is a write(), and its reply goes through a pointer.
+#include "provider/ucma/node.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <new>
+
+#include "provider/runtime/log.h"
+#include "provider/shim/hooks.h"
+#include "provider/ucma/service.h"
+
+namespace softrvt::provider::ucma {
+namespace {
+
+// Commands and replies have grown at their ends, so a library may use shorter or longer ones.
+struct Call {
+  int fd;
+  rvt::Bytes input;
+  size_t reply_bytes;
+
+  template <typename Command>
+  Command As() const {
+    Command command = {};
+    std::memcpy(&command, input.data(), std::min(input.size(), sizeof command));
+    return command;
+  }
+  template <typename Response>
+  int Reply(uint64_t address, const Response& response) const {
+    if (address == 0) return EFAULT;
+    std::memcpy(reinterpret_cast<void*>(address), &response,
+                std::min(reply_bytes, sizeof response));
+    return 0;
+  }
+};
+
+class File final : public shim::OpenFile {
+ public:
+  File(Runtime& runtime, Service& service) : runtime_(runtime), service_(service) {}
+  Channel& channel() { return channel_; }
+
+  ssize_t Write(int fd, const void* bytes, size_t count) override {
+    if (runtime_.inherited()) return -Refuse(EACCES, "rdma_cm: the channel is a parent process's");
+    rdma_ucm_cmd_hdr header;
+    if (count < sizeof header) return -EINVAL;
+    std::memcpy(&header, bytes, sizeof header);
+    if (header.in > count - sizeof header) return -EINVAL;
+    const Call call = {
+        fd, {static_cast<const uint8_t*>(bytes) + sizeof header, header.in}, header.out};
+    int error = 0;
+    try {
+      error =
+          header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? GetEvent(call) : Dispatch(header.cmd, call);
+    } catch (const std::bad_alloc&) {
+      error = ENOMEM;
+    }
+    return error ? -error : static_cast<ssize_t>(count);
+  }
+
+  void Release() override {
+    if (runtime_.inherited()) return;
+    const Runtime::Lock lock(runtime_);
+    service_.DestroyAll(channel_);
+    delete this;
+  }
+
+ private:
+  int Dispatch(uint32_t command, const Call& call) {
+    const Runtime::Lock lock(runtime_);
+    switch (command) {
+      case RDMA_USER_CM_CMD_CREATE_ID:
+        return Create(call);
+      case RDMA_USER_CM_CMD_DESTROY_ID:
+        return Destroy(call);
+      case RDMA_USER_CM_CMD_MIGRATE_ID:
+        return Migrate(call);
+      case RDMA_USER_CM_CMD_SET_OPTION:
+        return Run(call, &Service::SetOption);
+      case RDMA_USER_CM_CMD_BIND_IP:
+        return Run(call, &Service::Bind);
+      case RDMA_USER_CM_CMD_LISTEN:
+        return Run(call, &Service::Listen);
+      case RDMA_USER_CM_CMD_RESOLVE_IP:
+        return Run(call, &Service::ResolveAddress);
+      case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
+        return Run(call, &Service::ResolveRoute);
+      case RDMA_USER_CM_CMD_CONNECT:
+        return Run(call, &Service::Connect);
+      case RDMA_USER_CM_CMD_ACCEPT:
+        return Run(call, &Service::Accept);
+      case RDMA_USER_CM_CMD_REJECT:
+        return Run(call, &Service::Reject);
+      case RDMA_USER_CM_CMD_NOTIFY:
+        return Run(call, &Service::Notify);
+      case RDMA_USER_CM_CMD_DISCONNECT:
+        return Run(call, &Service::Disconnect);
+      case RDMA_USER_CM_CMD_QUERY_ROUTE:
+        return Run(call, &Service::QueryRoute);
+      case RDMA_USER_CM_CMD_INIT_QP_ATTR:
+        return Run(call, &Service::QueryQpAttributes);
+      case RDMA_USER_CM_CMD_BIND:  // librdmacm's probe for AF_IB; refused, it keeps to IP commands
+        return EAFNOSUPPORT;
+      case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
+      case RDMA_USER_CM_CMD_JOIN_MCAST:
+        return Refuse(EOPNOTSUPP, "rdma_join_multicast: multicast is not supported");
+      default:
+        return Refuse(ENOSYS, "rdma_cm: command %u is not supported", command);
+    }
+  }
+
+  // Calls `step` with the identifier that a command names, which must be of this channel.
+  template <typename Step>
+  int With(uint32_t handle, Step step) {
+    Identifier* id = service_.Find(handle);
+    if (!id) return ENOENT;
+    return id->channel == &channel_ ? step(*id) : EINVAL;
+  }
+
+  template <typename Command>
+  int Run(const Call& call, int (Service::*method)(Identifier&, const Command&)) {
+    const auto command = call.As<Command>();
+    return With(command.id, [&](Identifier& id) { return (service_.*method)(id, command); });
+  }
+
+  template <typename Command, typename Response>
+  int Run(const Call& call, int (Service::*method)(Identifier&, const Command&, Response&)) {
+    const auto command = call.As<Command>();
+    return With(command.id, [&](Identifier& id) {
+      Response response = {};
+      const int error = (service_.*method)(id, command, response);
+      return error ? error : call.Reply(command.response, response);
+    });
+  }
+
+  int Create(const Call& call) {
+    const auto command = call.As<rdma_ucm_create_id>();
+    rdma_ucm_create_id_resp response = {};
+    const int error = service_.Create(channel_, command, response);
+    return error ? error : call.Reply(command.response, response);
+  }
+
+  int Destroy(const Call& call) {
+    const auto command = call.As<rdma_ucm_destroy_id>();
+    return With(command.id, [&](Identifier& id) {
+      const rdma_ucm_destroy_id_resp response = {id.events_reported};
+      service_.Destroy(id, call.fd);
+      return call.Reply(command.response, response);
+    });
+  }
+
+  // It is written to the new channel, and names the old one.
+  int Migrate(const Call& call) {
+    const auto command = call.As<rdma_ucm_migrate_id>();
+    const int old_fd = static_cast<int>(command.fd);
+    Identifier* id = service_.Find(command.id);
+    if (!id) return ENOENT;
+    if (!id->channel || id->channel->file() != shim::Find()->FileOf(old_fd)) return EINVAL;
+    service_.Migrate(*id, channel_, old_fd);
+    return call.Reply(command.response, rdma_ucm_migrate_resp{id->events_reported});
+  }
+
+  int GetEvent(const Call& call) {
+    const uint64_t address = call.As<rdma_ucm_get_event>().response;
+    if (address == 0) return EFAULT;
+    while (true) {
+      {
+        const Runtime::Lock lock(runtime_);
+        if (runtime_.link().descriptor() < 0) AdvanceVirtualTime(call.fd);
+        rdma_ucm_event_resp response;
+        if (service_.TakeEvent(channel_, call.fd, response)) return call.Reply(address, response);
+        if (IsBlocking(call.fd)) runtime_.HandOver();
+      }
+      if (const int error = Channel::Wait(call.fd)) return error;
+    }
+  }
+
+  // A virtual link has no progress thread, so whoever waits moves the clock.
+  void AdvanceVirtualTime(int fd) {
+    while (channel_.empty()) {
+      if (runtime_.Progress() || !channel_.empty()) continue;
+      const rvt::Time deadline = runtime_.NextDeadline();
+      runtime_.link().OnIdle(deadline);
+      if (!runtime_.Progress() && (deadline == rvt::kNever || !IsBlocking(fd))) return;
+    }
+  }
+
+  static bool IsBlocking(int fd) { return !(fcntl(fd, F_GETFL) & O_NONBLOCK); }
+
+  Runtime& runtime_;
+  Service& service_;
+  Channel channel_{*this};
+};
+
+class Node final : public shim::DeviceNode {
+ public:
+  bool never_give_up = false;
+
+  int Open(shim::OpenFile*& file) override try {
+    Runtime* runtime = Runtime::Get();
+    if (!runtime) return -errno;
+    const Runtime::Lock lock(*runtime);
+    Service* service = runtime->Find<Service>();
+    if (!service) service = &runtime->Attach(std::make_unique<Service>(*runtime, never_give_up));
+    auto opened = std::make_unique<File>(*runtime, *service);
+    const int fd = opened->channel().Open();
+    if (fd >= 0) file = opened.release();
+    return fd;
+  } catch (const std::bad_alloc&) {
+    return -ENOMEM;
+  }
+};
+
+constinit Node node;
+
+}  // namespace
+
+void RegisterNode(bool never_give_up) {
+  node.never_give_up = never_give_up;
+  shim::Find()->SetNode(shim::Node::kConnectionManager, &node);
+}
+
+}  // namespace softrvt::provider::ucma
