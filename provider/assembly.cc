@@ -13,6 +13,7 @@
 #include "provider/settings/settings.h"
 #include "provider/shim/hooks.h"
 #include "provider/verbs/device.h"
+#include "provider/virtual/timekeeper.h"
 #include "trace/recorder.h"
 
 namespace softrvt::provider {
@@ -48,6 +49,9 @@ class HeldPackets final : public Component {
 
 // Null, with errno set and the reason printed, on failure.
 std::unique_ptr<Link> MakeLink() {
+  if (settings->virtual_time) {
+    return std::make_unique<VirtualLink>(OwnAddress(), SeedOfThisProcess(settings->faults.seed));
+  }
   UdpOptions options = {
       .address = OwnAddress(), .offloads = settings->offloads, .standard_roce = settings->roce};
   if (settings->rcvbuf_bytes)
@@ -61,7 +65,8 @@ std::unique_ptr<Link> MakeLink() {
 rvt::Config MakeEngineConfig(const Link& link) {
   rvt::Config config;
   FitBudgets(link, config);
-  config.min_ack_timeout = settings->min_ack_timeout.value_or(kAckTimeoutFloor);
+  config.min_ack_timeout = settings->min_ack_timeout.value_or(
+      settings->virtual_time ? rvt::Duration() : kAckTimeoutFloor);
   config.never_give_up = settings->never_give_up;
   config.send_completion_delay = check::SendCompletionDelay(*settings);
   config.standard_roce = settings->roce;
@@ -70,10 +75,14 @@ rvt::Config MakeEngineConfig(const Link& link) {
 
 trace::Recorder* StartRecording(Runtime& runtime) {
   if (settings->output_directory.empty()) return nullptr;
-  auto recorder =
-      trace::Recorder::Start(runtime.engine(), {.directory = settings->output_directory,
-                                                .capture = !settings->pcap_file.empty(),
-                                                .trace = !settings->trace_file.empty()});
+  trace::Recorder::Options options = {.directory = settings->output_directory,
+                                      .capture = !settings->pcap_file.empty(),
+                                      .trace = !settings->trace_file.empty()};
+  if (settings->virtual_time) {
+    options.detail = trace::Detail::kRepeatable;
+    options.clock = [&runtime] { return runtime.link().Now().time_since_epoch(); };
+  }
+  auto recorder = trace::Recorder::Start(runtime.engine(), options);
   if (recorder) return &runtime.Attach(std::make_unique<Recording>(std::move(recorder))).recorder();
   Warn("this process will not be counted or traced: %s: %s", settings->output_directory.c_str(),
        strerror(errno));
@@ -93,12 +102,14 @@ void AttachComponents(Runtime& runtime) {
 std::unique_ptr<Runtime> BuildRuntime() {
   std::unique_ptr<Link> link = MakeLink();
   if (!link) return nullptr;
+  auto* virtual_link = dynamic_cast<VirtualLink*>(link.get());
   if (!settings->faults.empty())
     link = std::make_unique<FaultyLink>(std::move(link), settings->faults);
   const rvt::Config config = MakeEngineConfig(*link);
   auto runtime = std::make_unique<Runtime>(std::move(link), OwnAddress(), config,
                                            tid::Config{.enabled = settings->tid});
   AttachComponents(*runtime);
+  if (virtual_link) runtime->Attach(std::make_unique<Timekeeper>(*runtime, *virtual_link));
   return runtime;
 }
 
@@ -118,6 +129,7 @@ void PrimeUnwinder() {
   settings = loaded.release();
   PrimeUnwinder();
   ExplainRefusals(settings->verbose);
+  if (settings->virtual_time) InterceptWaits();
   Runtime::Install(BuildRuntime);
   verbs::RegisterDevice(settings->allow_untested_rdma_core);
 }

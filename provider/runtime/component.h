@@ -19,6 +19,9 @@ class Component {
   virtual void OnUnreachable(const rvt::Route&, rvt::Bytes /*start*/) {}  // see PacketSink
   virtual void OnReadable() {}                                            // see Runtime::Watch
 
+  // A QP is about to be connected along `path`. A component that refuses has said why.
+  virtual bool AcceptsPeer(rvt::Qpn, const rvt::QpAttributes& /*path*/) { return true; }
+
   // The process is exiting. Farewell ACKs are already queued, and what this queues is sent too.
   virtual void OnExit() {}
   // The last packet has left: the time to flush files.

@@ -6,6 +6,7 @@
 //   runtime->engine().SendManagementDatagram(route, mad);  // leaves when `lock` is released
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -78,6 +79,11 @@ class Runtime final : private rvt::Host, private PacketSink {
 
   int AllocateQpn(rvt::Qpn& qpn);  // returns 0 or an errno
   void FreeQpn(rvt::Qpn qpn) { qpns_.Free(qpn); }
+
+  bool AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) const {
+    return std::ranges::all_of(components_,
+                               [&](const auto& each) { return each->AcceptsPeer(qpn, path); });
+  }
 
   // Polls a CQ for the program. If it is empty, the caller's thread drives the engine.
   size_t Poll(rvt::Cq& cq, std::span<rvt::Completion> completions);

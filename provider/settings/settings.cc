@@ -113,6 +113,9 @@ constexpr Setting kSettings[] = {
     {"--fault", "SOFTRVT_FAULT", kList, "RULE", "An aimed fault, such as 'drop 2nd ack'", AddRule},
     {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
      SetNumber<&Settings::seed, 0, UINT64_MAX>},
+    {"--virtual", "SOFTRVT_VIRTUAL", kFlag, "",
+     "Use a simulated network and clock inside the process, so that a seed replays exactly",
+     SetFlag<&Settings::virtual_time>},
 
     {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
     {"--min-ack-timeout", "SOFTRVT_MIN_ACK_TIMEOUT", kValue, "TIME",
@@ -182,6 +185,9 @@ std::string LoadSettings(Settings& settings) {
 }
 
 std::string FindConflict(const Settings& settings) {
+  if (settings.virtual_time && (settings.address || settings.link != "udp")) {
+    return "--virtual stays inside one process, so it excludes --addr, --roce and --link";
+  }
   if (settings.roce && !settings.address) return "--roce needs --addr";
   if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";
   if (!settings.check) {

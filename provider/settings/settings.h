@@ -18,6 +18,7 @@ namespace softrvt::provider {
 struct Settings {
   sim::FaultPlan faults;  // LoadSettings copies `seed` into it
   std::optional<uint64_t> seed;
+  bool virtual_time = false;
 
   bool tid = true;
   bool never_give_up = false;
@@ -43,7 +44,7 @@ struct Settings {
   std::string check_report_file;
   std::string output_directory;  // empty if nobody will collect
 
-  bool needs_seed() const { return !faults.empty(); }
+  bool needs_seed() const { return !faults.empty() || virtual_time; }
 };
 
 struct Setting {

@@ -2,10 +2,12 @@
 // libc; the provider, which may be loaded much later, finds it through softrvt_shim().
 #pragma once
 
+#include <poll.h>
 #include <sys/types.h>
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 namespace softrvt::shim {
 
@@ -51,8 +53,23 @@ class Guest {
   ~Guest() = default;
 };
 
+// Lets virtual time pass when the program waits on descriptors.
+class Waiter {
+ public:
+  static constexpr int64_t kInterrupted = -2;
+
+  // `timeout_ns` is -1 for none, and `call` names libc's function. Returns 0 if the time is up,
+  // kInterrupted after a signal, or else `timeout_ns`; the real call follows.
+  virtual int64_t BeforeWait(const pollfd* descriptors, size_t count, int64_t timeout_ns,
+                             const char* call) = 0;
+
+ protected:
+  ~Waiter() = default;
+};
+
 class Shim {
  public:
+  virtual void SetWaiter(Waiter* waiter) = 0;
   virtual void SetGuest(Guest* guest) = 0;
   virtual void SetNode(Node node, DeviceNode* device) = 0;  // until then, opening it gives ENODEV
 

@@ -34,6 +34,7 @@ pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 std::atomic<DeviceNode*> nodes[2];
 std::atomic<Guest*> guest;
+std::atomic<Waiter*> waiter;
 pid_t owner;  // a child of vfork shares the table, but not the descriptors
 
 struct Locked {
@@ -104,6 +105,7 @@ bool Insert(int fd, OpenFile* file, std::atomic<int>* hidden) {
 
 class Hooks final : public Shim {
  public:
+  void SetWaiter(Waiter* virtual_time) override { waiter = virtual_time; }
   void SetGuest(Guest* provider) override { guest = provider; }
   void SetNode(Node node, DeviceNode* device) override { nodes[static_cast<int>(node)] = device; }
 
@@ -230,6 +232,8 @@ bool Vacate(int fd) {
 }
 
 unsigned EndOfTable() { return end_of_table; }
+
+Waiter* CurrentWaiter() { return waiter; }
 
 void OnImmediateExit() {
   Guest* provider = guest;

@@ -25,6 +25,8 @@ bool Vacate(int fd);
 // No descriptor from this number on is emulated or hidden.
 unsigned EndOfTable();
 
+Waiter* CurrentWaiter();  // null unless time is virtual
+
 void OnImmediateExit();
 
 }  // namespace softrvt::shim

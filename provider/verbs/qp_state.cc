@@ -104,6 +104,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
       return error;
     }
     next.route = runtime.addressing().RouteBetween(qp.qpn(), carrier, next.destination_qpn);
+    if (!runtime.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
   }
   if (const int error = ErrnoOf(runtime.engine().ModifyQp(*qp.queue, next))) return error;
   if (mask & IBV_QP_AV) qp.path = given.ah_attr;

@@ -1,0 +1,186 @@
+#include "provider/virtual/timekeeper.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "provider/runtime/log.h"
+#include "provider/shim/hooks.h"
+#include "provider/virtual/surroundings.h"
+
+namespace softrvt::provider {
+namespace {
+
+using std::chrono_literals::operator""s;
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""us;
+
+// An empty poll does not leap to the next event, or a look at one idle CQ would run out the timers
+// of a program that is about to serve another. The stride doubles for as long as nothing happens.
+constexpr rvt::Duration kFirstStride = 1us;
+
+// A program that polls may have a timeout of its own, so it gets this long in real time.
+constexpr auto kPollingPatience = 5s;
+constexpr uint64_t kFewestHopelessPolls = 1000;
+
+// With rnr_retry 7, a missing receive keeps the clock running for ever.
+constexpr uint64_t kEndlessRnrWaits = 10'000;
+constexpr rvt::Duration kEndlessRnrTime = 5s;
+
+constexpr rvt::Duration kGlance = 1ms;  // between looks at other threads' work
+
+std::atomic<Timekeeper*> current;
+std::atomic<uint64_t> forks;
+uint64_t lineage;
+
+// Like poll(), but past the shim.
+int ReallyPoll(std::vector<pollfd>& descriptors, rvt::Duration timeout) {
+  timespec limit = {.tv_nsec = timeout.count()};
+  pthread_testcancel();
+  return static_cast<int>(
+      syscall(SYS_ppoll, descriptors.data(), descriptors.size(), &limit, nullptr, 0));
+}
+
+class Waits final : public shim::Waiter {
+  int64_t BeforeWait(const pollfd* descriptors, size_t count, int64_t timeout_ns,
+                     const char* call) override {
+    Timekeeper* timekeeper = current;
+    if (timekeeper == nullptr) return timeout_ns;
+    const int program_errno = errno;
+    timeout_ns = timekeeper->BeforeWait({descriptors, count}, timeout_ns, call);
+    errno = program_errno;
+    return timeout_ns;
+  }
+};
+constinit Waits waits;
+
+}  // namespace
+
+void InterceptWaits() {
+  shim::Find()->SetWaiter(&waits);
+  pthread_atfork([] { ++forks; }, nullptr,
+                 [] {
+                   current = nullptr;
+                   lineage = sim::Random::From({lineage, forks}).Next();
+                 });
+}
+
+uint64_t SeedOfThisProcess(uint64_t seed) { return sim::Random::From({seed, lineage}).Next(); }
+
+Timekeeper::Timekeeper(Runtime& runtime, VirtualLink& link)
+    : runtime_(runtime), link_(link), stride_(kFirstStride) {
+  using enum rvt::Topic;
+  runtime_.engine().Subscribe(*this, {kWork, kQps, kRecovery});
+  link_.SetIdleHandler([this] { OnEmptyPoll("ibv_poll_cq"); });
+  current = this;
+}
+
+bool Timekeeper::AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) {
+  // Two processes with one seed have the same QPNs, so each would take the other's for its own.
+  const bool twin = path.destination_qpn == qpn && HasTcpConnection();
+  if (link_.Owns(path.route.destination) && !twin) return true;
+  char peer[32];
+  std::snprintf(peer, sizeof peer, "the peer QP 0x%06x", Raw(path.destination_qpn));
+  WarnOfOutsider(peer);
+  return false;
+}
+
+void Timekeeper::NoteProgress() {
+  last_progress_ = link_.Now();
+  stride_ = kFirstStride;
+  rnr_waits_ = hopeless_polls_ = 0;
+}
+
+bool Timekeeper::IsStuckOnRnr() const {
+  return rnr_waits_ >= kEndlessRnrWaits && link_.Now() - last_progress_ >= kEndlessRnrTime;
+}
+
+rvt::Time Timekeeper::NextEvent() const {
+  const rvt::Time arrival = link_.NextArrival();
+  return IsStuckOnRnr() ? arrival : std::min(arrival, runtime_.NextDeadline());
+}
+
+void Timekeeper::OnEmptyPoll(const char* call) {
+  const rvt::Time next = NextEvent();
+  if (next != rvt::kNever) {
+    link_.AdvanceTo(std::min(next, link_.Now() + stride_));
+    stride_ = link_.Now() < next ? 2 * stride_ : kFirstStride;
+    hopeless_polls_ = 0;
+    return;
+  }
+  const auto now = std::chrono::steady_clock::now();
+  if (hopeless_polls_++ == 0) first_hopeless_poll_ = now;
+  if (hopeless_polls_ < kFewestHopelessPolls || now - first_hopeless_poll_ < kPollingPatience)
+    return;
+  if (!HasOtherThreads()) ReportDeadlock(call);
+  hopeless_polls_ = 0;
+}
+
+// Runs the next event, unless it comes after `limit`.
+bool Timekeeper::Step(rvt::Time limit) {
+  const Runtime::Lock lock(runtime_);
+  const rvt::Time next = NextEvent();
+  if (next == rvt::kNever || next > limit) return false;
+  link_.AdvanceTo(next);
+  runtime_.engine().SetTime(link_.Now());
+  runtime_.Progress();
+  return true;
+}
+
+int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns,
+                               const char* call) {
+  const Watched watched = Classify(watch);
+  if (!watched.ours) return timeout_ns;
+  std::vector<pollfd> descriptors(watch.begin(), watch.end());
+  if (ReallyPoll(descriptors, {}) != 0) return timeout_ns;
+
+  rvt::Time end = rvt::kNever;
+  {
+    const Runtime::Lock lock(runtime_);
+    if (timeout_ns == 0) {
+      if (!runtime_.Progress() && (!watched.foreign || NextEvent() != rvt::kNever))
+        OnEmptyPoll(call);
+      return 0;
+    }
+    if (timeout_ns > 0) end = link_.Now() + rvt::Duration(timeout_ns);
+  }
+  for (;;) {
+    while (Step(end)) {
+      if (ReallyPoll(descriptors, {}) != 0) return timeout_ns;
+    }
+    // Only another thread or descriptor can end the wait now, and those live in real time.
+    const bool alone = !watched.foreign && !HasOtherThreads();
+    const int ready = alone ? 0 : ReallyPoll(descriptors, kGlance);
+    if (ready != 0) return ready < 0 && errno == EINTR ? shim::Waiter::kInterrupted : timeout_ns;
+    const Runtime::Lock lock(runtime_);
+    if (end == rvt::kNever) {
+      if (alone) ReportDeadlock(call);
+      continue;
+    }
+    link_.AdvanceTo(alone ? end : std::min({end, NextEvent(), link_.Now() + kGlance}));
+    if (link_.Now() >= end) return 0;
+  }
+}
+
+void Timekeeper::ReportDeadlock(const char* call) const {
+  std::fflush(nullptr);  // what the program has printed comes first, and is not lost
+  Warn("deadlock after %.6f s of virtual time: the program waits in %s, and %s.",
+       std::chrono::duration<double>(link_.Now().time_since_epoch()).count(), call,
+       IsStuckOnRnr() ? "all that happens is RNR retries for a receive that is never posted"
+                      : "no packet is in flight and no timer runs");
+  const std::string report = runtime_.engine().DescribeWaits();
+  for (std::string_view rest = report; !rest.empty();) {
+    const std::string line(rest.substr(0, rest.find('\n')));
+    Warn("  %s", line.c_str());
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+  }
+  if (report.empty()) Warn("  No QP has unfinished work, and no other process can reach this one.");
+  // Past the shim and the exit handlers, which would want the lock.
+  syscall(SYS_exit_group, kExitDeadlock);
+  __builtin_unreachable();
+}
+
+}  // namespace softrvt::provider
