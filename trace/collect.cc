@@ -17,8 +17,6 @@
 namespace softrvt::trace {
 namespace {
 
-constexpr int kStatsVersion = 1;
-
 class MappedInput {
  public:
   explicit MappedInput(const std::string& path) {
@@ -75,14 +73,9 @@ class Collector {
 
   void AppendStats(const std::string& path) {
     for (const auto& [stem, file] : processes_) {
-      JsonObject json;
-      json.Number("version", kStatsVersion).Number("pid", file.pid);
-      json.Text("program", {file.program, strnlen(file.program, sizeof file.program)});
-      AddCounters(file.counters, json);
-      // A line is one write, so that runs which share the file do not mix theirs.
-      FileSink sink(path, FileSink::Mode::kAppend);
-      sink.Append(json.ToString(), "\n");
-      if (!Close(sink)) return;
+      const std::string_view program(file.program, strnlen(file.program, sizeof file.program));
+      const std::string error = AppendStatsLine(path, file.pid, program, file.counters);
+      if (!error.empty()) return problems_.push_back(error);
     }
   }
 

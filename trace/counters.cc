@@ -2,8 +2,12 @@
 
 #include <numeric>
 
+#include "trace/sink.h"
+
 namespace softrvt::trace {
 namespace {
+
+constexpr int kStatsVersion = 1;
 
 template <typename Enum>
 JsonObject ByName(std::span<const uint64_t> counts) {
@@ -38,10 +42,22 @@ void AddCounters(const Counters& counters, JsonObject& json) {
       .Object("marks", ByName<rvt::Mark>(counters.marks));
 }
 
+std::string AppendStatsLine(const std::string& path, uint64_t pid, std::string_view program,
+                            const Counters& counters) {
+  JsonObject json;
+  json.Number("version", kStatsVersion).Number("pid", pid).Text("program", program);
+  AddCounters(counters, json);
+  // A line is one write, so that runs which share the file do not mix theirs.
+  FileSink sink(path, FileSink::Mode::kAppend);
+  sink.Append(json.ToString(), "\n");
+  sink.Close();
+  return sink.error();
+}
+
 void Counter::OnPacketSent(const rvt::OutgoingPacket& packet) {
   ++counters_.packets_sent;
   counters_.bytes_sent += packet.bytes.size();
-  counters_.retransmits += packet.tag.retransmission;
+  counters_.retransmits += packet.tag.retransmission && !packet.tag.farewell;
   ++counters_.sent_by_kind[Raw(packet.tag.kind)];
 }
 

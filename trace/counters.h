@@ -32,6 +32,10 @@ struct Counters {
 // Adds every counter to `json`, under the keys that docs/tracing.md lists.
 void AddCounters(const Counters& counters, JsonObject& json);
 
+// Adds one process's line to a --stats file. Returns what went wrong, or "".
+std::string AppendStatsLine(const std::string& path, uint64_t pid, std::string_view program,
+                            const Counters& counters);
+
 // Subscribe it to Topic::kPackets and Topic::kRecovery. It may serve several engines.
 class Counter final : public rvt::Observer, public sim::FaultListener {
  public:
