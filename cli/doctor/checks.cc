@@ -4,6 +4,7 @@
 #include <link.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,12 +41,13 @@ class UdpSocket {
     return bytes / 2;
   }
 
-  bool BindLoopback() {
-    const sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    const sockaddr_in discard = {AF_INET, htons(9), address.sin_addr};
-    // Connecting sends nothing, but fails if there is no route.
-    return bind(fd_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
-           connect(fd_, reinterpret_cast<const sockaddr*>(&discard), sizeof discard) == 0;
+  bool HearsItselfOnLoopback() {
+    sockaddr_in loopback = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    auto* address = reinterpret_cast<sockaddr*>(&loopback);
+    socklen_t size = sizeof loopback;
+    pollfd readable = {.fd = fd_, .events = POLLIN};
+    return bind(fd_, address, size) == 0 && getsockname(fd_, address, &size) == 0 &&
+           sendto(fd_, "", 1, 0, address, size) == 1 && poll(&readable, 1, /*ms=*/1000) == 1;
   }
 
  private:
@@ -100,9 +102,9 @@ Diagnosis CheckConnectionManager() {
 }
 
 Diagnosis CheckLoopback() {
-  if (UdpSocket().BindLoopback()) return {kOk, "127.0.0.1 is up"};
-  return {kFailed, std::string("cannot use 127.0.0.1: ") + std::strerror(errno),
-          "ip link set lo up"};
+  if (UdpSocket().HearsItselfOnLoopback()) return {kOk, "UDP passes on 127.0.0.1"};
+  return {kFailed, "UDP does not pass on 127.0.0.1",
+          "sudo ip link set lo up, and see that no firewall drops it."};
 }
 
 Diagnosis CheckBuffers() {
@@ -143,8 +145,7 @@ Diagnosis CheckTransfer() {
     output += WTERMSIG(status) == SIGALRM ? "no completion came" : strsignal(WTERMSIG(status));
   }
   return {kFailed, output.substr(0, output.find_last_not_of('\n') + 1),
-          "Mend what failed above. If nothing did, see that no firewall drops UDP on loopback, "
-          "and install softrvt again."};
+          "Mend what failed above. If nothing did, install softrvt again."};
 }
 
 }  // namespace
