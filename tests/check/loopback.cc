@@ -77,8 +77,9 @@ Remote At(const Memory& memory, size_t offset) { return {memory.Sge(offset).addr
 
 End::End(Device& device, Shape wanted)
     : shape(wanted),
-      send_cq(ibv_create_cq(device.context, shape.send_cq_entries, nullptr, nullptr, 0)),
-      receive_cq(ibv_create_cq(device.context, shape.receive_cq_entries, nullptr, nullptr, 0)) {
+      send_cq(ibv_create_cq(device.context, shape.send_cq_entries, nullptr, shape.channel, 0)),
+      receive_cq(
+          ibv_create_cq(device.context, shape.receive_cq_entries, nullptr, shape.channel, 0)) {
   Require(send_cq != nullptr && receive_cq != nullptr);
   ibv_qp_init_attr init{.send_cq = send_cq,
                         .recv_cq = receive_cq,

@@ -60,6 +60,7 @@ struct Shape {
   uint8_t timeout = 12;  // 17 ms
   uint8_t rnr_retry = 7;
   uint32_t psn = 0;
+  ibv_comp_channel* channel = nullptr;
 };
 
 struct Remote {
