@@ -7,6 +7,8 @@ void AddSubcommands(Command program) {
   AddRunCommand(program);
   AddEnvCommand(program);
   AddWaitsCommand(program);
+  AddSimCommand(program);
+  AddExploreCommand(program);
   AddTraceCommand(program);
   AddConformCommand(program);
   AddDoctorCommand(program);

@@ -10,26 +10,11 @@
 namespace softrvt::cli {
 namespace {
 
-struct SeedRange {
-  uint64_t first = 0;
-  uint64_t last = 0;
-};
-
 struct Request {
   DeviceOptions options;
-  std::optional<SeedRange> seeds;
+  std::optional<sim::Range> seeds;
   ProgramLine program;
 };
-
-std::string ParseSeeds(std::string_view text, std::optional<SeedRange>& range) {
-  const size_t dots = text.find("..");
-  if (dots != text.npos) {
-    const std::optional<uint64_t> first = sim::ParseCount(text.substr(0, dots));
-    const std::optional<uint64_t> last = sim::ParseCount(text.substr(dots + 2));
-    if (first && last && *first <= *last) range = {*first, *last};
-  }
-  return range ? "" : "expected a range such as 1..100";
-}
 
 Ending RunOnce(Supervisor& supervisor, const provider::Settings& settings,
                const ProgramLine& program) {
@@ -94,7 +79,10 @@ void AddRunCommand(Command program) {
   Command run = program.Subcommand("run", "Run a program, and its children, on the device");
   request->options.Declare(run);
   run.Option("--seeds", "A..B", "Run once with each seed, until a run fails",
-             [request](const std::string& value) { return ParseSeeds(value, request->seeds); });
+             [request](const std::string& value) {
+               request->seeds = sim::ParseRange(value);
+               return request->seeds ? "" : std::string("expected ") + sim::kRangeSyntax;
+             });
   run.ProgramLine(&request->program);
   run.Footer("Example:\n  softrvt run --loss 1% --seed 7 -- ib_write_bw -s 1048576");
   run.Action([request] { return Run(*request); });

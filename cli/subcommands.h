@@ -11,6 +11,10 @@ void AddEnvCommand(Command program);
 
 void AddWaitsCommand(Command program);
 
+void AddSimCommand(Command program);
+
+void AddExploreCommand(Command program);
+
 void AddTraceCommand(Command program);
 
 void AddConformCommand(Command program);

@@ -78,6 +78,15 @@ std::optional<uint64_t> ParseCount(std::string_view text) {
   return count;
 }
 
+std::optional<Range> ParseRange(std::string_view text, std::string_view separator) {
+  const size_t middle = text.find(separator);
+  if (middle == text.npos) return std::nullopt;
+  const std::optional<uint64_t> first = ParseCount(text.substr(0, middle));
+  const std::optional<uint64_t> last = ParseCount(text.substr(middle + separator.size()));
+  if (!first || !last || *first > *last) return std::nullopt;
+  return Range{*first, *last};
+}
+
 std::optional<double> ParseProbability(std::string_view text) {
   const std::optional<Quantity> quantity = SplitQuantity(text);
   if (!quantity || !(quantity->unit.empty() || quantity->unit == "%")) return std::nullopt;

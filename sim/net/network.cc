@@ -98,12 +98,13 @@ void Network::Launch(HostIndex from, const rvt::OutgoingPacket& packet, rvt::Tim
   }
   if (!wire.flights.empty()) arrival = std::max(arrival, wire.flights.back().arrival);
 
-  Flight& flight = wire.flights.emplace_back(Flight{now, arrival, {}, packet.route, tag});
+  Flight& flight = wire.flights.emplace_back(Flight{arrival, {}, packet.route, tag});
   if (!spare_bytes_.empty()) {
     flight.bytes = std::move(spare_bytes_.back());
     spare_bytes_.pop_back();
   }
   flight.bytes.assign(packet.bytes.begin(), packet.bytes.end());
+  for (NetworkListener* listener : listeners_) listener->OnLaunched(from, packet, arrival);
 }
 
 void Network::Lose(HostIndex from, const rvt::OutgoingPacket& packet, Loss loss) {
@@ -142,7 +143,7 @@ std::span<const rvt::IncomingPacket> Network::Deliver(HostIndex to, rvt::Time no
       Lose(wire.from, packet, Loss::kPartition);
     } else {
       for (NetworkListener* listener : listeners_) {
-        listener->OnDelivered(wire.from, packet, now - flight.departure);
+        listener->OnDelivered(wire.from, packet);
       }
       delivered_.push_back({packet.bytes, packet.route});
     }

@@ -33,9 +33,8 @@ class NetworkListener {
   virtual void OnFault(HostIndex /*from*/, const rvt::OutgoingPacket&, const Fault&) {}
   // The injector let it go, and the network then lost it.
   virtual void OnLost(HostIndex /*from*/, const rvt::OutgoingPacket&, Loss) {}
-  // `transit` is the time since it left the injector.
-  virtual void OnDelivered(HostIndex /*from*/, const rvt::OutgoingPacket&,
-                           rvt::Duration /*transit*/) {}
+  virtual void OnLaunched(HostIndex /*from*/, const rvt::OutgoingPacket&, rvt::Time /*arrival*/) {}
+  virtual void OnDelivered(HostIndex /*from*/, const rvt::OutgoingPacket&) {}
 };
 
 class Network {
@@ -65,7 +64,6 @@ class Network {
 
  private:
   struct Flight {
-    rvt::Time departure;
     rvt::Time arrival;
     std::vector<uint8_t> bytes;
     rvt::Route route;

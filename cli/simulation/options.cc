@@ -1,0 +1,142 @@
+#include "cli/simulation/options.h"
+
+#include <sched.h>
+
+#include <cstdio>
+#include <tuple>
+#include <utility>
+
+#include "cli/launch/environment.h"
+#include "sim/fault/random.h"
+#include "sim/fault/units.h"
+#include "sim/report/report.h"
+#include "sim/scenario/file.h"
+#include "sim/search/shrink.h"
+#include "trace/sink.h"
+
+namespace softrvt::cli {
+namespace {
+
+constexpr uint64_t kReportVersion = 1;
+
+// Made from the contents, so that it replaces no file but its like.
+std::string FileNameFor(const std::string& text) {
+  uint64_t hash = 0;
+  for (const char c : text) hash = sim::Random(hash ^ static_cast<uint8_t>(c)).Next();
+  char name[32];
+  std::snprintf(name, sizeof(name), "failure-%08x.toml", static_cast<uint32_t>(hash));
+  return name;
+}
+
+std::string FormatAsOpened(const std::string& name) {
+  std::string error;
+  const std::optional<sim::NamedScenario> named = sim::OpenScenario(name, error);
+  return named ? sim::FormatScenario(named->for_seed(named->default_seed)) : "";
+}
+
+}  // namespace
+
+void SimulationOptions::Declare(Command command, Times scenario_times) {
+  command.Positional("SCENARIO", "A built-in scenario's name, or a TOML file", Store(&scenario_),
+                     scenario_times);
+  command.Option("--seed", "N", "The seed (default: the scenario's, or 1)",
+                 [this](const std::string& value) {
+                   seed_ = sim::ParseCount(value);
+                   return seed_ ? "" : std::string("expected ") + sim::kCountSyntax;
+                 });
+  for (const auto& [name, help, chance] :
+       {std::tuple("--loss", "Lose this share of packets", &sim::FaultPlan::loss),
+        std::tuple("--dup", "Duplicate this share", &sim::FaultPlan::duplicate),
+        std::tuple("--reorder", "Hold this share until the next packet", &sim::FaultPlan::reorder),
+        std::tuple("--corrupt", "Flip a bit in this share", &sim::FaultPlan::corrupt)}) {
+    command.Option(name, "P", help, [this, member = chance](const std::string& value) {
+      const std::optional<double> probability = sim::ParseProbability(value);
+      if (probability) chances_.emplace_back(member, *probability);
+      return probability ? "" : std::string("expected ") + sim::kProbabilitySyntax;
+    });
+  }
+  const auto take_rule = [this](const std::string& value) {
+    std::string error;
+    if (auto rule = sim::ParseRule(value, sim::RuleScope::kSimulator, error))
+      rules_.push_back(*rule);
+    return error;
+  };
+  command.Option("--fault", "RULE", "Add an aimed fault, such as 'drop 2nd ack'", take_rule,
+                 Times::kAny);
+  command.Option("--mutant", "NAME", "Plant this bug in the engine",
+                 [this](const std::string& value) { return TakeMutant(value); });
+  command.Option("-j,--jobs", "N", "Search on N threads (default: one for each core)",
+                 StoreNumber(&jobs_, 1, 1024));
+  command.Option("--save", "FILE", "Where to save a shrunk failure (default: failure-HASH.toml)",
+                 Store(&save_));
+  command.Flag("--no-shrink", "Save a failing scenario as it is", &no_shrink_);
+  command.Flag("--json", "Print the result as one JSON object", &json_);
+}
+
+std::string SimulationOptions::TakeMutant(const std::string& name) {
+  for (const rvt::MutantInfo& info : rvt::AllMutants()) {
+    if (info.name == name) mutant_ = &info;
+  }
+  return mutant_ ? "" : "expected a name that 'softrvt sim --list-mutants' prints";
+}
+
+sim::NamedScenario SimulationOptions::Open() const {
+  std::string error;
+  std::optional<sim::NamedScenario> named = sim::OpenScenario(scenario_, error);
+  if (!named) throw Failure(kExitUsage, error);
+  named->for_seed = [this, plain = named->for_seed](uint64_t seed) {
+    sim::Scenario scenario = plain(seed);
+    for (const auto& [member, probability] : chances_) scenario.faults.*member = probability;
+    scenario.faults.rules.insert(scenario.faults.rules.end(), rules_.begin(), rules_.end());
+    return scenario;
+  };
+  if (const auto flaw = sim::FindFlaw(named->for_seed(seed_.value_or(named->default_seed)))) {
+    throw Failure(kExitUsage, "--fault: expected " + flaw->expected);
+  }
+  return *named;
+}
+
+unsigned SimulationOptions::jobs() const {
+  if (jobs_ != 0) return jobs_;
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+// Returns the file's name. If it cannot be written, stderr gets the scenario, which is not lost.
+std::string SimulationOptions::Save(const std::string& text) const {
+  const std::string path = save_.empty() ? FileNameFor(text) : save_;
+  trace::FileSink file(path);
+  file.Append(text, "");
+  if (!file.Close()) Say(file.error() + ". It would have held:\n" + text);
+  return path;
+}
+
+int SimulationOptions::Conclude(std::string text, const trace::JsonObject& members,
+                                const sim::Scenario* failing) const {
+  trace::JsonObject json = members;
+  json.Number("version", kReportVersion)
+      .Text("scenario", scenario_)
+      .Json("passed", failing ? "false" : "true");
+  if (failing) {
+    if (!json_) std::fputs(std::exchange(text, "").c_str(), stdout);  // shrinking takes a moment
+    std::fflush(stdout);
+    sim::Scenario kept = no_shrink_ ? *failing : sim::Shrink(*failing, mutant());
+    const sim::Violation violation = sim::Simulate(kept, mutant()).violation.value();
+    kept.description = violation.text;
+    const std::string saved = sim::FormatScenario(kept);
+    const bool is_the_file = save_.empty() && saved == FormatAsOpened(scenario_);  // a replay
+    const std::string path = is_the_file ? scenario_ : Save(saved);
+    std::string replay = "softrvt sim " + ShellQuote(path);
+    if (mutant_) replay += std::string(" --mutant ") + mutant_->name;
+    if (!is_the_file && !no_shrink_) {
+      text += "Shrunk to " + sim::DescribeSize(kept) + ". " + sim::Describe(violation);
+    }
+    text += "To replay it:\n  " + replay + "\n";
+    json.Text("saved", path).Text("replay", replay);
+  }
+  std::fputs(json_ ? (json.ToString() + "\n").c_str() : text.c_str(), stdout);
+  if (std::fflush(stdout) != 0) return Fail(kExitUsage, "cannot write the result");
+  return failing ? kExitFailure : 0;
+}
+
+}  // namespace softrvt::cli

@@ -1,0 +1,150 @@
+#include "sim/model/memory.h"
+
+#include <cstring>
+
+#include "sim/model/effects.h"
+
+namespace softrvt::sim {
+namespace {
+
+using Role = Region::Role;
+
+constexpr uint64_t kPageBytes = 4096;
+// Every MR has an iova other than its address, so that mixing up the two shows.
+constexpr uint64_t kAddressOverIova = uint64_t{0x7f} << 48;
+
+std::string Describe(const Region& region) {
+  static constexpr const char* kRoles[] = {"a send buffer", "a READ's or atomic's buffer",
+                                           "a receive buffer", "the target memory"};
+  return kRoles[rvt::Raw(region.role)] + (" of " + region.owner->Describe());
+}
+
+}  // namespace
+
+void Memory::Place(Region& region, std::span<const uint32_t> sizes, uint32_t skew) {
+  region.length = 0;
+  region.sges.reserve(sizes.size());
+  for (const uint32_t size : sizes) {
+    region.sges.push_back({next_iova_ + skew, size});
+    region.length += size;
+    next_iova_ += ((skew + size) / kPageBytes + 2) * kPageBytes;
+  }
+  region.lent = true;
+}
+
+void Memory::Register(rvt::Engine& engine, Region& region, rvt::Access access) {
+  if (region.sges.empty()) return;
+  const uint64_t iova = region.sges.front().address;
+  const uint64_t length = region.sges.back().address + region.sges.back().length - iova;
+  registering_ = &region;
+  region.key = engine.RegisterMemory({kPd, iova + kAddressOverIova, length, iova, access});
+  for (rvt::Sge& sge : region.sges) sge.lkey = region.key;
+}
+
+void Memory::Deregister(rvt::Engine& engine, Region& region) {
+  if (region.key == rvt::Key{}) return;
+  if (engine.DeregisterMemory(region.key) != rvt::Status::kOk || region.references != 0) {
+    ledger_.Violate(Invariant::kNoLeak,
+                    Describe(region) + " could not be freed: " + std::to_string(region.references) +
+                        " references remain");
+  }
+  region.key = {};
+}
+
+void Memory::OnRegistered(rvt::MrId mr) {
+  regions_.resize(rvt::Raw(mr) + 1);
+  regions_.back() = registering_;
+}
+
+void Memory::OnReference(const rvt::ReferenceChange& change) {
+  Region* region = Find(change.mr);
+  if (!region) return ledger_.Violate(Invariant::kMemory, "a reference to an MR that never was");
+  region->references += change.taken ? 1 : -1;
+  if (region->references < 0) {
+    ledger_.Violate(Invariant::kMemory,
+                    "a reference to " + Describe(*region) + " was dropped twice");
+  }
+}
+
+Region* Memory::Find(rvt::MrId mr) const {
+  return rvt::Raw(mr) < regions_.size() ? regions_[rvt::Raw(mr)] : nullptr;
+}
+
+std::optional<Memory::Spot> Memory::Admit(rvt::MrId mr, uint64_t address, size_t size,
+                                          bool writing) {
+  const bool is_inline = mr == rvt::MrId{};
+  Region* region = is_inline ? inline_ : Find(mr);
+  if (!region) {
+    ledger_.Violate(Invariant::kMemory,
+                    "an access to memory that is neither registered nor inline");
+    return std::nullopt;
+  }
+  const auto offset = region->OffsetOf(is_inline ? address : address - kAddressOverIova, size);
+  const char* wrong = nullptr;
+  if (!is_inline && region->key == rvt::Key{}) {
+    wrong = " after its deregistration";
+  } else if (!is_inline && region->references == 0) {
+    wrong = " without an MR reference";
+  } else if (!region->lent) {
+    wrong = " after its completion";
+  } else if (!offset) {
+    wrong = " out of bounds";
+  } else if (region->role != Role::kTarget && writing == (region->role == Role::kSource)) {
+    wrong = ", which is not what it is for";
+  } else {
+    return Spot{region, *offset};
+  }
+  ledger_.Violate(Invariant::kMemory,
+                  (writing ? "a write to " : "a read of ") + Describe(*region) + wrong);
+  return std::nullopt;
+}
+
+bool Memory::Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
+  if (into.empty()) return true;
+  const std::optional<Spot> spot = Admit(mr, address, into.size(), false);
+  if (!spot) return false;
+  if (spot->region->role == Role::kSource) {
+    FillPattern(spot->region->pattern, spot->offset, into);
+  } else {
+    std::memcpy(into.data(), &spot->region->bytes[spot->offset], into.size());
+  }
+  return true;
+}
+
+bool Memory::Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
+  if (from.empty()) return true;
+  const std::optional<Spot> spot = Admit(mr, address, from.size(), true);
+  if (!spot) return false;
+  Region& region = *spot->region;
+  if (region.role == Role::kTarget) CheckTargetWrite(ledger_, *region.owner, spot->offset, from);
+  region.bytes.resize(region.length);
+  std::memcpy(&region.bytes[spot->offset], from.data(), from.size());
+  region.bytes_written += from.size();
+  if (region.role == Role::kTarget) NoteTargetChanged(*region.owner);
+  if (region.role == Role::kLanding) region.owner->advanced_at = ledger_.now();
+  if (region.role == Role::kTarget || region.bytes_written <= region.length) ledger_.NoteProgress();
+  return true;
+}
+
+std::optional<uint64_t> Memory::Update(rvt::MrId mr, uint64_t address, rvt::Operation operation,
+                                       uint64_t operand, uint64_t compare) {
+  const std::optional<Spot> spot = Admit(mr, address, sizeof(uint64_t), true);
+  if (!spot) return std::nullopt;
+  Region& region = *spot->region;
+  if (region.role != Role::kTarget) {
+    ledger_.Violate(Invariant::kMemory, "an atomic operation on " + Describe(region));
+    return std::nullopt;
+  }
+  WordUpdate update{operation, operand, compare, 0, operand};
+  std::memcpy(&update.before, &region.bytes[spot->offset], sizeof(uint64_t));
+  if (operation == rvt::Operation::kFetchAdd) update.after += update.before;
+  if (operation == rvt::Operation::kCompareSwap && update.before != compare) {
+    update.after = update.before;
+  }
+  CheckTargetUpdate(ledger_, *region.owner, spot->offset, update);
+  std::memcpy(&region.bytes[spot->offset], &update.after, sizeof(uint64_t));
+  NoteTargetChanged(*region.owner);
+  return update.before;
+}
+
+}  // namespace softrvt::sim

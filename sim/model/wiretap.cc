@@ -1,0 +1,91 @@
+#include "sim/model/wiretap.h"
+
+#include <algorithm>
+
+#include "rvt/wire/header.h"
+
+namespace softrvt::sim {
+namespace {
+
+using rvt::PacketKind;
+
+bool IsSamePacket(const rvt::PacketTag& a, const rvt::PacketTag& b) {
+  return a.qpn == b.qpn && a.kind == b.kind && a.work_ordinal == b.work_ordinal &&
+         a.offset == b.offset && a.attempt == b.attempt;
+}
+
+}  // namespace
+
+FaultLog& Wiretap::LogOf(const rvt::PacketTag& tag) {
+  const End* sender = ledger_.EndOf(tag.qpn);
+  return sender ? *sender->faults : ledger_.management_faults();
+}
+
+void Wiretap::NoteSent(End& sender, const rvt::PacketTag& tag) {
+  if (tag.kind == PacketKind::kOpfnRequest) {
+    if (!tag.retransmission) sender.opfn_asked_at = ledger_.now();
+    sender.opfn_answered_at = rvt::kNever;
+  }
+  while (sender.started < sender.posted && sender.requests[sender.started]->cid <= tag.work.cid) {
+    Request& request = *sender.requests[sender.started++];
+    request.first_sent = ledger_.now();
+    request.plain_message = tag.kind == PacketKind::kSend || tag.kind == PacketKind::kWrite;
+  }
+}
+
+void Wiretap::OnFault(HostIndex, const rvt::OutgoingPacket& packet, const Fault& fault) {
+  End* sender = ledger_.EndOf(packet.tag.qpn);
+  if (sender) NoteSent(*sender, packet.tag);
+  if (fault.action == Action::kPass || fault.action == Action::kCut) return;
+  FaultLog& log = LogOf(packet.tag);
+  const bool duplicate = fault.action == Action::kDuplicate;
+  log.duplicates += duplicate;
+  log.disturbances.push_back(ledger_.now());
+  if (sender && fault.action != Action::kDrop) {
+    stragglers_.push_back({packet.tag, &log, log.disturbances.size() - 1, duplicate ? 2 : 1,
+                           fault.action == Action::kCorrupt});
+  }
+}
+
+void Wiretap::OnLost(HostIndex, const rvt::OutgoingPacket& packet, Loss) {
+  Land(packet.tag);
+  LogOf(packet.tag).disturbances.push_back(ledger_.now());
+}
+
+// On a link this slow, a request and its answer can miss the timeout with nothing lost.
+void Wiretap::OnLaunched(HostIndex, const rvt::OutgoingPacket& packet, rvt::Time arrival) {
+  const End* sender = ledger_.EndOf(packet.tag.qpn);
+  if (sender && sender->pair->timeout != 0 &&
+      arrival - ledger_.now() > rvt::AckTimeoutOf(sender->pair->timeout) / 4) {
+    sender->faults->disturbances.push_back(arrival);
+  }
+}
+
+void Wiretap::OnDelivered(HostIndex, const rvt::OutgoingPacket& packet) {
+  const End* sender = ledger_.EndOf(packet.tag.qpn);
+  if (sender && Land(packet.tag)) NoteAnswer(*sender->peer, packet);
+}
+
+bool Wiretap::Land(const rvt::PacketTag& tag) {
+  const auto straggler = std::ranges::find_if(
+      stragglers_, [&](const Straggler& other) { return IsSamePacket(other.tag, tag); });
+  if (straggler == stragglers_.end()) return true;
+  const bool corrupt = straggler->corrupt;
+  straggler->log->disturbances[straggler->entry] = ledger_.now();
+  if (--straggler->copies == 0) stragglers_.erase(straggler);
+  return !corrupt;
+}
+
+void Wiretap::NoteAnswer(End& requester, const rvt::OutgoingPacket& packet) {
+  using enum PacketKind;
+  const PacketKind kind = packet.tag.kind;
+  if (kind == kOpfnResponse) requester.opfn_answered_at = ledger_.now();
+  if (kind != kAck && kind != kNak && kind != kRnrNak) return;
+  const uint32_t wire = rvt::ParsePacket(packet.bytes).value().header.psn;
+  const rvt::Psn psn = requester.newest_answer.value_or(rvt::Psn(wire)).Nearest(wire);
+  if (requester.newest_answer >= psn) return;
+  requester.newest_answer = psn;
+  if (kind == kAck) requester.acknowledged_at = ledger_.now();
+}
+
+}  // namespace softrvt::sim

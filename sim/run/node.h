@@ -1,0 +1,60 @@
+// One simulated host: an engine, its memory and its CQ, and the loop that drives them.
+#pragma once
+
+#include "sim/fault/random.h"
+#include "sim/model/auditor.h"
+#include "tid/context.h"
+
+namespace softrvt::sim {
+
+rvt::Endpoint EndpointOf(HostIndex host);
+
+class Node final : public rvt::Host {
+ public:
+  Node(const Scenario& scenario, HostIndex index, rvt::Mutant mutant, Ledger& ledger);
+
+  rvt::Engine& engine() { return engine_; }
+  rvt::Cq& cq() { return *cq_; }
+  Memory& memory() { return memory_; }
+  Auditor& auditor() { return auditor_; }
+  rvt::Srq& SrqFor(const ReceiveQueue& queue);
+
+  void Start();  // once every observer has subscribed
+  rvt::Time NextTurn(const Network& network) const;
+  void TakeTurn(Network& network);
+  void Settle() { auditor_.Settle(engine_, *cq_); }
+  void Stop();  // after its QPs have been destroyed
+
+  // For a verb that has no reason to refuse.
+  void Expect(rvt::Status status, const char* verb);
+
+  bool ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override {
+    return memory_.Read(mr, address, into);
+  }
+  bool WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) override {
+    return memory_.Write(mr, address, from);
+  }
+  std::optional<uint64_t> UpdateWord(rvt::MrId mr, uint64_t address, rvt::Operation operation,
+                                     uint64_t swap_or_add, uint64_t compare) override {
+    return memory_.Update(mr, address, operation, swap_or_add, compare);
+  }
+  void OnCompletionEvent(void*) override {}
+  void OnAsyncEvent(rvt::AsyncEvent, void*) override {}
+  uint64_t Random() override { return random_.Next(); }
+
+ private:
+  const HostSpec& spec_;
+  const HostIndex index_;
+  Ledger& ledger_;
+  sim::Random random_;
+  Memory memory_;
+  Auditor auditor_;
+  tid::Context tid_;
+  rvt::Engine engine_;
+  rvt::PacketBatch batch_;
+  rvt::Cq* cq_ = nullptr;
+  std::vector<std::pair<const ReceiveQueue*, rvt::Srq*>> srqs_;
+  rvt::Time rests_until_;
+};
+
+}  // namespace softrvt::sim

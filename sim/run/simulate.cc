@@ -1,0 +1,273 @@
+#include "sim/run/simulate.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "rvt/wire/header.h"
+#include "sim/model/wiretap.h"
+#include "sim/run/connector.h"
+
+namespace softrvt::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using rvt::kNever;
+using rvt::Time;
+
+// A livelock is this many steps with no progress, over longer than any timer explains.
+constexpr uint64_t kIdleSteps = 3000;
+constexpr uint64_t kIdleStepsAtOneTime = 100'000;
+constexpr int kIdleTimeouts = 600;
+
+// Counts what the report shows.
+class Tally final : public rvt::Observer, public NetworkListener {
+ public:
+  explicit Tally(Outcome& outcome) : outcome_(outcome) {}
+
+  bool TakeTimeout() { return std::exchange(timed_out_, false); }
+
+  void OnMark(rvt::Qpn, rvt::Mark mark) override { ++outcome_.marks[rvt::Raw(mark)]; }
+  void OnTimerExpired(rvt::Qpn, rvt::TimerKind) override { timed_out_ = true; }
+  void OnRetired(const rvt::Completion& completion) override {
+    outcome_.time = completion.time.time_since_epoch();
+  }
+  void OnFault(HostIndex, const rvt::OutgoingPacket& packet, const Fault& fault) override {
+    ++outcome_.packets;
+    outcome_.retransmissions += packet.tag.retransmission;
+    outcome_.faults += fault.action != Action::kPass;
+  }
+  void OnLost(HostIndex, const rvt::OutgoingPacket&, Loss) override { ++outcome_.faults; }
+
+ private:
+  Outcome& outcome_;
+  bool timed_out_ = false;
+};
+
+class Simulation {
+ public:
+  Simulation(const Scenario& scenario, rvt::Mutant mutant, Watcher* watcher)
+      : scenario_(scenario), watcher_(watcher), ledger_(scenario) {
+    network_.AddListener(wiretap_);
+    network_.AddListener(tally_);
+    if (watcher) network_.AddListener(*watcher);
+    for (const HostSpec& host : scenario.hosts) {
+      Node& node = nodes_.emplace_back(scenario, AddToNetwork(host), mutant, ledger_);
+      node.engine().Subscribe(tally_, {rvt::Topic::kWork, rvt::Topic::kRecovery});
+      if (watcher) watcher->OnHost(host, node.engine());
+      node.Start();
+    }
+    LayLinks();
+    users_.reserve(ledger_.ends().size());
+    for (End& end : ledger_.ends()) {
+      users_.emplace_back(scenario, ledger_, nodes_[end.host], end);
+      longest_timeout_ = std::max(longest_timeout_, rvt::AckTimeoutOf(end.pair->timeout));
+    }
+    for (const End& end : ledger_.ends()) {
+      if (!end.pair->cm) continue;
+      connectors_.try_emplace(end.host, ledger_, nodes_[end.host], end.host, users_,
+                              longest_timeout_);
+    }
+  }
+
+  Outcome Run() && {
+    for (std::vector<User*> round = Heirs({nullptr}); !round.empty() && !ledger_.violation();) {
+      RunRound(round);
+      std::vector<const End*> ends;
+      for (User* user : round) ends.push_back(&user->end());
+      round = Heirs(ends);
+    }
+    Disconnect([](const End&) { return true; });
+    if (!ledger_.violation()) Stop();
+    Summarise();
+    return std::move(outcome_);
+  }
+
+ private:
+  HostIndex AddToNetwork(const HostSpec& host) {
+    FaultPlan plan = scenario_.faults;
+    plan.seed = scenario_.seed;
+    plan.direction = nodes_.size();
+    std::erase_if(plan.rules,
+                  [&](const Rule& rule) { return !rule.host.empty() && rule.host != host.name; });
+    return network_.AddHost(EndpointOf(nodes_.size()).ip, std::move(plan));
+  }
+
+  void LayLinks() {
+    const std::vector<HostSpec>& hosts = scenario_.hosts;
+    for (const End& end : ledger_.ends()) {
+      const HostIndex from = end.host;
+      const HostIndex to = end.peer->host;
+      for (const LinkSpec& spec : scenario_.links) {
+        if (spec.between.Covers(hosts[from].name, hosts[to].name))
+          network_.SetLink(from, to, spec.link);
+      }
+      for (const PartitionSpec& spec : scenario_.partitions) {
+        if (!spec.between.Covers(hosts[from].name, hosts[to].name)) continue;
+        const Time end_time = spec.duration == 0ns ? kNever : Time(spec.at + spec.duration);
+        network_.AddPartition(from, to, Time(spec.at), end_time);
+      }
+    }
+  }
+
+  std::vector<User*> Heirs(const std::vector<const End*>& predecessors) {
+    std::vector<User*> heirs;
+    for (User& user : users_) {
+      if (std::ranges::count(predecessors, user.end().predecessor) > 0) heirs.push_back(&user);
+    }
+    return heirs;
+  }
+
+  User& UserOf(const End& end) { return users_[&end - ledger_.ends().data()]; }
+
+  // The first round has every pair with QPs of its own. Each later one has the heirs of the last,
+  // and waits until no packet of theirs is left, as a real user must.
+  void RunRound(const std::vector<User*>& round) {
+    for (User* user : round) {
+      const End* predecessor = user->end().predecessor;
+      if (!predecessor) continue;
+      Disconnect([&](const End& end) { return &end == predecessor; });
+      UserOf(*predecessor).HandOver();
+      RunUntilQuiet();
+    }
+    for (User* user : round) user->Prepare();
+    for (User* user : round) {
+      if (!user->end().pair->cm) {
+        user->Connect(user->Attributes());
+        user->AllowSends();
+      } else if (user->end().side == Side::kFrom) {
+        connectors_.at(user->end().host).Connect(*user);
+      }
+    }
+    RunUntilQuiet();
+    for (User* user : round) {
+      if (!user->connected() && user->end().peer->closed) user->GiveUp();  // no REQ reached it
+    }
+    for (Node& node : nodes_) node.auditor().CheckIdle(node.engine(), node.cq());
+  }
+
+  template <typename Predicate>
+  void Disconnect(Predicate chosen) {
+    for (User& user : users_) {
+      if (ledger_.violation() || !user.end().pair->cm || !chosen(user.end())) continue;
+      connectors_.at(user.end().host).Disconnect(user);
+      RunUntilQuiet();
+    }
+  }
+
+  void Stop() {
+    for (auto& [host, connector] : connectors_) connector.CheckAllEnded();
+    for (User& user : users_) user.Stop();
+    for (Node& node : nodes_) node.Stop();
+  }
+
+  Time NextUserAction() const {
+    Time next = kNever;
+    for (const User& user : users_) next = std::min(next, user.NextAction());
+    return next;
+  }
+
+  Time NextStep() const {
+    Time next = std::min(network_.NextRelease(), NextUserAction());
+    for (const Node& node : nodes_) next = std::min(next, node.NextTurn(network_));
+    for (const auto& [host, connector] : connectors_)
+      next = std::min(next, connector.NextDeadline());
+    return std::max(next, ledger_.now());
+  }
+
+  void Step(Time now) {
+    ledger_.SetTime(now);
+    if (watcher_) watcher_->OnTime(now);
+    for (Node& node : nodes_) node.engine().SetTime(now);
+    network_.Advance(now);
+    for (User& user : users_) {
+      if (user.NextAction() <= now) user.Act();
+    }
+    bool timed_out = false;
+    for (auto& [host, connector] : connectors_) {
+      if (connector.NextDeadline() > now) continue;
+      connector.RunTimers();
+      timed_out = true;
+    }
+    for (Node& node : nodes_) {
+      if (node.NextTurn(network_) <= now) node.TakeTurn(network_);
+    }
+    if (tally_.TakeTimeout() || timed_out) network_.OnTimeout(now);
+  }
+
+  void RunUntilQuiet() {
+    uint64_t progress = ledger_.progress();
+    Time progress_time = ledger_.now();
+    uint64_t idle_steps = 0;
+    uint64_t steps_at_this_time = 0;
+    for (Time next; !ledger_.violation() && (next = NextStep()) != kNever;) {
+      steps_at_this_time = next == ledger_.now() ? steps_at_this_time + 1 : 0;
+      Step(next);
+      // A peer may rightly retry for as long as a receive is still to be posted.
+      if (ledger_.progress() != progress ||
+          (++idle_steps > kIdleSteps && NextUserAction() != kNever)) {
+        progress = ledger_.progress();
+        progress_time = next;
+        idle_steps = 0;
+      }
+      if (idle_steps > kIdleSteps && (next - progress_time > kIdleTimeouts * longest_timeout_ ||
+                                      steps_at_this_time > kIdleStepsAtOneTime)) {
+        ReportLivelock();
+      }
+    }
+  }
+
+  void ReportLivelock() {
+    std::string text = "the engines stay busy, and no work advances.";
+    for (Node& node : nodes_) text += " " + node.engine().DescribeWaits();
+    std::ranges::replace(text, '\n', ' ');
+    ledger_.Violate(Invariant::kLiveness, text);
+  }
+
+  void Summarise() {
+    outcome_.violation = ledger_.violation();
+    for (const Request& request : ledger_.requests()) {
+      const bool succeeded = request.status == rvt::WcStatus::kSuccess;
+      const bool flushed = request.status == rvt::WcStatus::kFlushed;
+      ++outcome_.requests;
+      outcome_.succeeded += succeeded;
+      outcome_.flushed += flushed;
+      outcome_.failed += request.status && !succeeded && !flushed;
+      outcome_.abandoned += request.abandoned;
+      outcome_.received += request.receive.status == rvt::WcStatus::kSuccess;
+      if (succeeded && !request.work->is_local()) outcome_.bytes += request.length;
+    }
+    std::ranges::copy_if(scenario_.faults.rules, std::back_inserter(outcome_.unfired_rules),
+                         [this](const Rule& rule) { return !HasFired(rule); });
+  }
+
+  bool HasFired(const Rule& rule) const {
+    for (HostIndex host = 0; host < nodes_.size(); ++host) {
+      const Injector& injector = network_.injector(host);
+      const std::vector<Rule>& rules = injector.plan().rules;
+      const auto found = std::ranges::find(rules, rule);
+      if (found != rules.end() && injector.HasFired(found - rules.begin())) return true;
+    }
+    return false;
+  }
+
+  const Scenario& scenario_;
+  Watcher* const watcher_;
+  Outcome outcome_;
+  Ledger ledger_;
+  Wiretap wiretap_{ledger_};
+  Tally tally_{outcome_};
+  Network network_;
+  std::deque<Node> nodes_;
+  std::vector<User> users_;
+  std::map<HostIndex, Connector> connectors_;
+  rvt::Duration longest_timeout_ = 1ms;
+};
+
+}  // namespace
+
+Outcome Simulate(const Scenario& scenario, rvt::Mutant mutant, Watcher* watcher) {
+  return Simulation(scenario, mutant, watcher).Run();
+}
+
+}  // namespace softrvt::sim

@@ -1,0 +1,49 @@
+// The program at one end of a pair: it owns the QP, posts the work and causes the events.
+#pragma once
+
+#include "sim/run/node.h"
+
+namespace softrvt::sim {
+
+class User {
+ public:
+  User(const Scenario& scenario, Ledger& ledger, Node& node, End& end);
+
+  End& end() { return end_; }
+  Node& node() { return node_; }
+
+  void Prepare();                        // registers the target memory, and takes the QP to INIT
+  rvt::QpAttributes Attributes() const;  // that the scenario gives it
+  void Connect(rvt::QpAttributes attributes);  // to RTS. Its times count from here.
+  void AllowSends() { may_send_ = true; }
+  bool connected() const { return connected_at_ != rvt::kNever; }
+  void Apply(Upset action, rvt::Duration duration = {});
+  void GiveUp();    // the connection could not be made
+  void HandOver();  // resets the QP for an heir
+  void Stop();      // frees everything
+
+  rvt::Time NextAction() const;
+  void Act();
+
+ private:
+  rvt::Time NextReceive() const;
+  rvt::Time NextEvent() const;
+  rvt::Time NextResumption() const;
+  rvt::Time NextRequest() const;
+  void MoveTo(rvt::QpState state);
+  void Close();
+  void Withdraw(Posting* posting);
+  void FreeTarget();
+
+  Ledger& ledger_;
+  Node& node_;
+  End& end_;
+  rvt::Qp* qp_ = nullptr;
+  std::vector<const EventSpec*> events_;  // the next is last
+  size_t receives_posted_ = 0;
+  rvt::Time connected_at_ = rvt::kNever;
+  rvt::Time paused_until_ = rvt::kNever;
+  bool may_send_ = false;
+};
+
+}  // namespace softrvt::sim

@@ -1,0 +1,206 @@
+#include <algorithm>
+#include <numeric>
+
+#include "sim/scenario/scenario.h"
+
+namespace softrvt::sim {
+namespace {
+
+using enum rvt::Operation;
+using rvt::QpType;
+
+constexpr size_t kMaxHosts = 200;
+constexpr size_t kMaxPairs = 10'000;
+constexpr uint64_t kMaxRequests = 1'000'000;
+constexpr uint64_t kMaxReach = 1 << 30;
+
+struct Complaint {
+  const char* key;
+  std::string expected;
+};
+using Verdict = std::optional<Complaint>;
+
+template <typename Spec>
+std::string OneOf(const char* noun, const std::vector<Spec>& specs) {
+  std::string names;
+  for (const Spec& spec : specs) names += (names.empty() ? "" : ", ") + spec.name;
+  return std::string("the name of a ") + noun + " (" + names + ")";
+}
+
+Verdict CheckHostName(const Scenario& scenario, const char* key, const std::string& name) {
+  if (scenario.FindHost(name)) return std::nullopt;
+  return Complaint{key, OneOf("host", scenario.hosts)};
+}
+
+Verdict Check(const Scenario& scenario, const HostSpec& host) {
+  if (&host - scenario.hosts.data() >= ptrdiff_t{kMaxHosts}) {
+    return Complaint{"name", "at most " + std::to_string(kMaxHosts) + " hosts"};
+  }
+  if (scenario.FindHost(host.name) != &host) return Complaint{"name", "a name of its own"};
+  if (host.tid.page_bytes != scenario.hosts[0].tid.page_bytes) {
+    return Complaint{"tid", "the same page size on every host"};
+  }
+  return std::nullopt;
+}
+
+Verdict Check(const Scenario& scenario, const PairSpec& pair) {
+  if (&pair - scenario.pairs.data() >= ptrdiff_t{kMaxPairs}) {
+    return Complaint{"name", "at most " + std::to_string(kMaxPairs) + " pairs"};
+  }
+  if (scenario.FindPair(pair.name) != &pair) return Complaint{"name", "a name of its own"};
+  if (Verdict verdict = CheckHostName(scenario, "from", pair.from)) return verdict;
+  if (Verdict verdict = CheckHostName(scenario, "to", pair.to)) return verdict;
+  if (pair.cm && pair.type != QpType::kRc) return Complaint{"cm", "false, unless the type is rc"};
+  if (pair.reuses.empty()) return std::nullopt;
+  const PairSpec* old = scenario.FindPair(pair.reuses);
+  const bool first_heir =
+      &*std::ranges::find(scenario.pairs, pair.reuses, &PairSpec::reuses) == &pair;
+  if (!old || old >= &pair || !first_heir || old->type != pair.type || old->from != pair.from ||
+      old->to != pair.to || old->srq != pair.srq || old->send_queue != pair.send_queue) {
+    return Complaint{"reuses",
+                     "an earlier pair that no other reuses, with the same type, hosts, srq and "
+                     "send_queue"};
+  }
+  return std::nullopt;
+}
+
+Verdict CheckWindow(const Scenario& scenario, const WorkSpec& work) {
+  const bool invalidates =
+      work.operation == kLocalInvalidate || work.operation == kSendWithInvalidate;
+  const bool binds = work.operation == kBindWindow;
+  if (work.window == 0) {
+    return binds || invalidates ? Verdict({"window", "a window's number"}) : std::nullopt;
+  }
+  if (!binds && !invalidates && !work.has_remote_address()) {
+    return Complaint{"window", "no window for this operation"};
+  }
+  if ((binds || invalidates) && work.count != 1) return Complaint{"count", "1 for this operation"};
+  const WorkSpec* bind = nullptr;
+  for (const WorkSpec* earlier = scenario.work.data(); earlier != &work; ++earlier) {
+    if (earlier->window != work.window) continue;
+    if (earlier->operation == kBindWindow) {
+      bind = earlier;
+    } else if (invalidates && !earlier->has_remote_address()) {
+      return Complaint{"window", "a window that nothing else invalidates"};
+    }
+  }
+  if (binds && work.length() == 0) return Complaint{"size", "the size of the window"};
+  if (binds) return bind ? Verdict({"window", "a number that no other bind has"}) : std::nullopt;
+  if (!bind || bind->qp != work.qp || (bind->side == work.side) != work.is_local()) {
+    return Complaint{"window", work.is_local() ? "a window that this end binds earlier"
+                                               : "a window that the other end binds earlier"};
+  }
+  if (invalidates && bind->window_type != 2) return Complaint{"window", "a window of type 2"};
+  return std::nullopt;
+}
+
+Verdict CheckDefect(const PairSpec& pair, const WorkSpec& work) {
+  switch (work.defect) {
+    case Defect::kNone:
+      return std::nullopt;
+    case Defect::kBadLkey:
+      if (pair.type == QpType::kRc && !work.is_local() && work.operation != kAtomicWrite &&
+          !work.inline_data && work.length() > 0) {
+        return std::nullopt;
+      }
+      return Complaint{"defect", "bad-lkey only on an RC request with a registered buffer"};
+    case Defect::kMisaligned:
+      if (work.is_atomic() && work.window == 0) return std::nullopt;
+      return Complaint{"defect", "misaligned only on an atomic with no window"};
+    default:
+      if (work.has_remote_address() && work.length() > 0 && work.window == 0) return std::nullopt;
+      return Complaint{"defect",
+                       "this defect only on a WRITE, READ or atomic with a size and no window"};
+  }
+}
+
+Verdict CheckTransport(const PairSpec& pair, const WorkSpec& work) {
+  const bool sends = work.operation == kSend || work.operation == kSendWithImmediate;
+  if (pair.type == QpType::kUd && !sends) return Complaint{"op", "send or send-with-imm on UD"};
+  if (pair.type == QpType::kUc && !sends && !work.is_write()) {
+    return Complaint{"op", "a SEND or WRITE, with or without immediate, on UC"};
+  }
+  if (pair.type == QpType::kUd && work.length() > pair.mtu) {
+    return Complaint{"size", "at most the MTU on UD"};
+  }
+  return std::nullopt;
+}
+
+Verdict Check(const Scenario& scenario, const WorkSpec& work) {
+  const PairSpec* pair = scenario.FindPair(work.qp);
+  if (!pair) return Complaint{"qp", OneOf("qp", scenario.pairs)};
+  if (work.offset + work.length() > kMaxReach) {
+    return Complaint{"size", "at most 1GiB, together with the offset"};
+  }
+  if (std::accumulate(work.receive_sizes.begin(), work.receive_sizes.end(), uint64_t{0}) >
+      kMaxReach) {
+    return Complaint{"receive_size", "at most 1GiB"};
+  }
+  if (work.is_atomic() && work.offset % 8 != 0) return Complaint{"offset", "a multiple of 8"};
+  if (work.inline_data &&
+      !((work.takes_receive() || work.is_write()) && work.length() <= kMaxInlineBytes)) {
+    return Complaint{"inline", "false, but for a SEND or WRITE of at most 1KiB"};
+  }
+  if (Verdict verdict = CheckTransport(*pair, work)) return verdict;
+  if (Verdict verdict = CheckDefect(*pair, work)) return verdict;
+  return CheckWindow(scenario, work);
+}
+
+Verdict Check(const Scenario& scenario, const EventSpec& event) {
+  const PairSpec* pair = scenario.FindPair(event.qp);
+  if (!pair) return Complaint{"qp", OneOf("qp", scenario.pairs)};
+  if (event.action == Upset::kDeregisterReceive && (pair->srq || pair->type != QpType::kRc)) {
+    return Complaint{"action", "deregister-receive only on an RC pair with no SRQ"};
+  }
+  return std::nullopt;
+}
+
+Verdict Check(const Scenario& scenario, const Between& between) {
+  if (!between.from.empty()) {
+    if (Verdict verdict = CheckHostName(scenario, "from", between.from)) return verdict;
+  }
+  return between.to.empty() ? std::nullopt : CheckHostName(scenario, "to", between.to);
+}
+
+Verdict Check(const Scenario& scenario, const LinkSpec& link) {
+  return Check(scenario, link.between);
+}
+
+Verdict Check(const Scenario& scenario, const PartitionSpec& partition) {
+  return Check(scenario, partition.between);
+}
+
+template <typename Spec>
+std::optional<Flaw> CheckAll(const Scenario& scenario, const char* table,
+                             const std::vector<Spec>& specs) {
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (Verdict verdict = Check(scenario, specs[i])) {
+      return Flaw{table, i, verdict->key, verdict->expected};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Flaw> FindFlaw(const Scenario& scenario) {
+  if (auto flaw = CheckAll(scenario, "host", scenario.hosts)) return flaw;
+  if (auto flaw = CheckAll(scenario, "qp", scenario.pairs)) return flaw;
+  if (auto flaw = CheckAll(scenario, "work", scenario.work)) return flaw;
+  if (auto flaw = CheckAll(scenario, "event", scenario.events)) return flaw;
+  if (auto flaw = CheckAll(scenario, "link", scenario.links)) return flaw;
+  if (auto flaw = CheckAll(scenario, "partition", scenario.partitions)) return flaw;
+  uint64_t requests = 0;
+  for (size_t i = 0; i < scenario.work.size(); ++i) {
+    requests += scenario.work[i].count;
+    if (requests > kMaxRequests) return Flaw{"work", i, "count", "at most 1000000 requests in all"};
+  }
+  for (const Rule& rule : scenario.faults.rules) {
+    if (rule.host.empty() || scenario.FindHost(rule.host)) continue;
+    return Flaw{"faults", 0, "rules",
+                OneOf("host", scenario.hosts) + " in '" + FormatRule(rule) + "'"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace softrvt::sim

@@ -1,0 +1,54 @@
+#include "sim/scenario/scenario.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace softrvt::sim {
+
+using enum rvt::Operation;
+
+uint64_t WorkSpec::length() const {
+  return is_atomic() ? sizeof(uint64_t) : std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
+}
+
+bool WorkSpec::is_atomic() const {
+  return operation == kCompareSwap || operation == kFetchAdd || operation == kAtomicWrite;
+}
+
+bool WorkSpec::is_local() const {
+  return operation == kBindWindow || operation == kLocalInvalidate;
+}
+
+bool WorkSpec::is_write() const { return operation == kWrite || operation == kWriteWithImmediate; }
+
+bool WorkSpec::fetches() const {
+  return operation == kRead || operation == kCompareSwap || operation == kFetchAdd;
+}
+
+bool WorkSpec::has_remote_address() const {
+  return is_write() || is_atomic() || operation == kRead;
+}
+
+bool WorkSpec::takes_receive() const {
+  return operation == kSend || operation == kSendWithImmediate ||
+         operation == kSendWithInvalidate || operation == kWriteWithImmediate;
+}
+
+bool Between::Covers(const std::string& sender, const std::string& receiver) const {
+  const auto leads = [this](const std::string& first, const std::string& second) {
+    return (from.empty() || from == first) && (to.empty() || to == second);
+  };
+  return leads(sender, receiver) || (!one_way && leads(receiver, sender));
+}
+
+const HostSpec* Scenario::FindHost(const std::string& name) const {
+  const auto host = std::ranges::find(hosts, name, &HostSpec::name);
+  return host == hosts.end() ? nullptr : &*host;
+}
+
+const PairSpec* Scenario::FindPair(const std::string& name) const {
+  const auto pair = std::ranges::find(pairs, name, &PairSpec::name);
+  return pair == pairs.end() ? nullptr : &*pair;
+}
+
+}  // namespace softrvt::sim
