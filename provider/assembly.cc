@@ -12,6 +12,7 @@
 #include "provider/runtime/runtime.h"
 #include "provider/settings/settings.h"
 #include "provider/shim/hooks.h"
+#include "provider/ucma/node.h"
 #include "provider/verbs/device.h"
 #include "provider/virtual/timekeeper.h"
 #include "trace/recorder.h"
@@ -131,6 +132,7 @@ void PrimeUnwinder() {
   ExplainRefusals(settings->verbose);
   if (settings->virtual_time) InterceptWaits();
   Runtime::Install(BuildRuntime);
+  ucma::RegisterNode(settings->never_give_up);
   verbs::RegisterDevice(settings->allow_untested_rdma_core);
 }
 
