@@ -109,6 +109,12 @@ void Engine::DestroyQp(Qp& qp) {
   device_->FailOverrunQps();
 }
 
+void Engine::PurgeCompletions(Qp& qp) {
+  if (qp.state() != QpState::kReset) return;
+  qp.init.send_cq->Purge(qp.qpn());
+  qp.init.receive_cq->Purge(qp.qpn());
+}
+
 Status Engine::ModifyQp(Qp& qp, const QpAttributes& attributes) {
   const Status status = qp.Modify(attributes);
   device_->FailOverrunQps();

@@ -88,6 +88,8 @@ class Engine {
   QpAttributes QueryQp(const Qp& qp) const;
   Status ModifyQp(Qp& qp, const QpAttributes& attributes);
   void DestroyQp(Qp& qp);
+  // Takes the unpolled completions of a QP in RESET out of its CQs, as adapters' drivers do.
+  void PurgeCompletions(Qp& qp);
   Status PostSend(Qp& qp, const SendRequest& request);
   Status PostReceive(Qp& qp, const ReceiveRequest& request);
   uint32_t FreeSendSlots(const Qp& qp) const;

@@ -108,7 +108,10 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   }
   if (const int error = ErrnoOf(runtime.engine().ModifyQp(*qp.queue, next))) return error;
   if (mask & IBV_QP_AV) qp.path = given.ah_attr;
-  if (to == IBV_QPS_RESET) qp.path = {};
+  if (to == IBV_QPS_RESET) {
+    qp.path = {};
+    runtime.engine().PurgeCompletions(*qp.queue);
+  }
   return 0;
 }
 

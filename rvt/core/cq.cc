@@ -49,6 +49,14 @@ Status Cq::Resize(uint32_t capacity) {
   return Status::kOk;
 }
 
+void Cq::Purge(Qpn qpn) {
+  for (size_t left = entries_.size(); left > 0; --left) {
+    const Entry entry = entries_.front();
+    entries_.Recycle();
+    if (entry.completion.qpn != qpn) entries_.Reuse() = entry;
+  }
+}
+
 void Cq::Forget(FreedSlots& slots) {
   for (auto i = entries_.first(); slots.completions_unpolled > 0; ++i) {
     if (entries_[i].slots != &slots) continue;

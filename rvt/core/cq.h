@@ -33,6 +33,7 @@ class Cq {
 
   // The completions of a queue that was reset or destroyed stay, but free nothing.
   void Forget(FreedSlots& slots);
+  void Purge(Qpn qpn);  // after Forget
 
   uint32_t users = 0;  // QPs
 

@@ -129,6 +129,20 @@ TEST_F(Transfers, ResizedCqKeepsItsCompletions) {
   for (uint64_t id = 0; id < 50; ++id) EXPECT_EQ(wcs[id].wr_id, id);
 }
 
+TEST_F(Transfers, ResetTakesOnlyThatQpsCompletionsOutOfTheCq) {
+  const ibv_qp_init_attr init = QpInit();
+  a = NewQp(init);
+  b = NewQp(init);
+  ConnectPair();
+  for (ibv_qp* qp : {a, b}) ASSERT_EQ(MoveTo(qp, IBV_QPS_ERR), 0);
+  for (uint64_t id = 0; id < 4; ++id) ASSERT_EQ(PostReceive(id % 2 ? b : a, 1, id), 0);
+  ASSERT_EQ(MoveTo(a, IBV_QPS_RESET), 0);
+  ibv_wc wcs[4];
+  ASSERT_EQ(ibv_poll_cq(init.recv_cq, 4, wcs), 2);
+  EXPECT_EQ(wcs[0].wr_id, 1U);
+  EXPECT_EQ(wcs[1].wr_id, 3U);
+}
+
 class Windows : public Verbs {
  protected:
   ibv_mw_bind_info OverTarget() { return {mr, AddressOf(target()), 100, IBV_ACCESS_REMOTE_WRITE}; }
