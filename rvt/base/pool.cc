@@ -17,8 +17,13 @@ void Waiter::Cancel() {
 }
 
 Lease Pool::Take(Waiter& waiter, uint32_t units) {
-  if (waiter.grant_.is_from(*this) && waiter.grant_.units_ >= units)
-    return std::move(waiter.grant_);
+  if (waiter.grant_.is_from(*this) && waiter.grant_.units_ >= units) {
+    Lease granted = std::move(waiter.grant_);
+    // The need may have shrunk during the wait. What is left over goes back at once.
+    const Lease surplus(*this, granted.units_ - units, granted.epoch_);
+    granted.units_ = units;
+    return granted;
+  }
   if (waiter.in_line() && waiter.pool_ == this) {
     waiter.wanted_ = units;
     return {};
