@@ -129,8 +129,13 @@ void Application::Connect(Arguments& arguments) {
       {{"peer_qpn", next_peer_qpn_++}, {"sq_psn", first_psn_}, {"rq_psn", first_psn_ - 1}});
   attributes = Overridden(attributes, arguments);
   if (attributes["mtu"] == 0) throw ScriptError("an MTU of 0");
-  Connection& connection = scene_.connections[arguments.Text("qp").value_or("a")] = {
-      created["qpn"], attributes, attributes["sq_psn"], attributes["rq_psn"]};
+  const std::string name = arguments.Text("qp").value_or("a");
+  if (auto earlier = scene_.connections.extract(name)) {  // it lives on, out of the script's reach
+    earlier.key() += "#" + std::to_string(earlier.mapped().qpn);
+    scene_.connections.insert(std::move(earlier));
+  }
+  Connection& connection = scene_.connections[name];
+  connection = {created["qpn"], attributes, attributes["sq_psn"], attributes["rq_psn"]};
   const uint64_t goal = ValueOf(kStates, arguments.Text("until").value_or("RTS"));
   for (uint64_t state = IBV_QPS_INIT; state <= goal; ++state) MoveTo(connection, state, 0);
 }

@@ -62,8 +62,9 @@ class Interpreter {
       if (dots == text.npos) continue;
       const auto first = static_cast<int64_t>(Evaluate(text.substr(0, dots), scene_.variables));
       const auto last = static_cast<int64_t>(Evaluate(text.substr(dots + 2), scene_.variables));
+      if (first > last) throw ScriptError("the range runs backwards");
       Statement single = statement;
-      for (int64_t i = first; i <= last; ++i) {
+      for (int64_t i = first;; ++i) {
         single.arguments[index].second = std::to_string(i);
         With({{"i", i}}, [&] { Execute(single); });
         if (i == last) break;
@@ -141,6 +142,7 @@ class Interpreter {
       scene_.target.Call(Message("destroy", {{"qpn", connection.qpn}}));
     }
     const Message usage = scene_.target.Call(Message("usage"));
+    ExpectEqual("accesses outside registered memory (RC-48, RC-92)", 0, usage["strays"]);
     for (const char* resource : {"references", "entries", "flows", "waiting", "budget"}) {
       ExpectEqual(std::string(resource) + " after destroy (RC-93, TID-92)", 0, usage[resource]);
     }

@@ -56,7 +56,7 @@ Message EngineVerbs::Serve(const Message& call) {
   if (auto result = memory_.Serve(call)) return *result;
   if (call.Has("qpn")) return ServeQp(qps_.at(call["qpn"]), call);
   if (name == "register") return Register(call);
-  if (name == "deregister") return ResultOf(engine_.DeregisterMemory(KeyOf(call["lkey"])));
+  if (name == "deregister") return Deregister(KeyOf(call["lkey"]));
   if (name == "create") return Create(call);
   if (name == "window") {
     const rvt::Key key = engine_.AllocateWindow(rvt::Pd{}, rvt::WindowType::k2);
@@ -75,6 +75,7 @@ Message EngineVerbs::Serve(const Message& call) {
                              {"entries", usage.tid_entries},
                              {"flows", usage.tid_flows},
                              {"waiting", usage.waiting_qps},
+                             {"strays", strays_},
                              {"budget", usage.budget_bytes}});
 }
 
@@ -85,7 +86,14 @@ Message EngineVerbs::Register(const Message& call) {
                                                .length = call["len"],
                                                .iova = address,
                                                .access = static_cast<rvt::Access>(call["access"])});
+  keys_.push_back(key);
   return Message::Result(0, {{"address", address}, {"lkey", Raw(key)}, {"rkey", Raw(key)}});
+}
+
+Message EngineVerbs::Deregister(rvt::Key key) {
+  const rvt::Status status = engine_.DeregisterMemory(key);
+  if (status == rvt::Status::kOk) std::ranges::replace(keys_, key, rvt::Key{});
+  return ResultOf(status);
 }
 
 Message EngineVerbs::Create(const Message& call) {
@@ -204,22 +212,30 @@ Message EngineVerbs::Poll(rvt::Cq& cq) {
   return result;
 }
 
-bool EngineVerbs::ReadMemory(rvt::MrId, uint64_t address, rvt::MutableBytes into) {
-  const uint8_t* from = memory_.Find(address, into.size());
+// A real host would not have stopped an access outside the region, so it is counted as well.
+uint8_t* EngineVerbs::Reach(rvt::MrId mr, uint64_t address, uint64_t length) {
+  const bool withdrawn = mr != rvt::MrId{} && keys_.at(Raw(mr) - 1) == rvt::Key{};
+  uint8_t* bytes = withdrawn ? nullptr : memory_.Find(address, length);
+  strays_ += bytes == nullptr;
+  return bytes;
+}
+
+bool EngineVerbs::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
+  const uint8_t* from = Reach(mr, address, into.size());
   if (from) std::copy_n(from, into.size(), into.begin());
   return from != nullptr;
 }
 
-bool EngineVerbs::WriteMemory(rvt::MrId, uint64_t address, rvt::Bytes from) {
-  uint8_t* to = memory_.Find(address, from.size());
+bool EngineVerbs::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
+  uint8_t* to = Reach(mr, address, from.size());
   if (to) std::copy(from.begin(), from.end(), to);
   return to != nullptr;
 }
 
-std::optional<uint64_t> EngineVerbs::UpdateWord(rvt::MrId, uint64_t address, Operation operation,
+std::optional<uint64_t> EngineVerbs::UpdateWord(rvt::MrId mr, uint64_t address, Operation operation,
                                                 uint64_t swap_or_add, uint64_t compare) {
   uint64_t before = 0;
-  uint8_t* word = memory_.Find(address, sizeof before);
+  uint8_t* word = Reach(mr, address, sizeof before);
   if (!word) return std::nullopt;
   std::memcpy(&before, word, sizeof before);
   const uint64_t after = operation == Operation::kFetchAdd ? before + swap_or_add : swap_or_add;

@@ -27,12 +27,14 @@ class EngineVerbs : private rvt::Host {
   };
 
   Message Register(const Message& call);
+  Message Deregister(rvt::Key key);
   Message Create(const Message& call);
   Message ServeQp(Queues& queues, const Message& call);
   rvt::Status Modify(rvt::Qp& qp, const Message& call);
   rvt::Status Post(rvt::Qp& qp, const Message& call);
   Message Poll(rvt::Cq& cq);
 
+  uint8_t* Reach(rvt::MrId mr, uint64_t address, uint64_t length);
   bool ReadMemory(rvt::MrId, uint64_t address, rvt::MutableBytes into) override;
   bool WriteMemory(rvt::MrId, uint64_t address, rvt::Bytes from) override;
   std::optional<uint64_t> UpdateWord(rvt::MrId, uint64_t address, rvt::Operation operation,
@@ -43,6 +45,8 @@ class EngineVerbs : private rvt::Host {
 
   rvt::Route route_;
   Memory memory_;
+  std::vector<rvt::Key> keys_;  // in the order of their MrIds; 0 once deregistered
+  uint64_t strays_ = 0;
   std::deque<rvt::AsyncEvent> events_;
   uint64_t notifications_ = 0;
   uint64_t random_ = 1;

@@ -23,6 +23,7 @@
 //   store       address value
 //   load        address                                       value
 //   usage       (only the engine)                             references entries flows waiting
+//                                                             budget strays
 #pragma once
 
 #include <cstdint>
