@@ -96,6 +96,10 @@ class Host:
         self._enter = AS_USER + ["nsenter", f"--target={self._holder.pid}", "--user", "--net",
                                  "--preserve-credentials"]
 
+    def enter_with(self, command, address, address6):
+        """Stands for a place made elsewhere, which `command` followed by a program reaches."""
+        self._enter, self.address, self.address6 = command, address, address6
+
     def link_to(self, other, mtu):
         """Joins two isolated hosts by a veth pair, which both call eth0."""
         self.administer("ip", "link", "add", "name", "eth0", "type", "veth",
