@@ -10,6 +10,8 @@ namespace {
 
 int PrintEnvironment(DeviceOptions& options) {
   provider::Settings settings = options.Apply();
+  const std::string unserved = provider::NeedsLauncher(settings);
+  if (!unserved.empty()) return Fail(kExitUsage, unserved);
   Variables variables = LoaderVariables(settings);
   options.PickSeed(settings);
   variables.insert(options.variables().begin(), options.variables().end());

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "provider/check/attach.h"
+#include "provider/exit_stats.h"
 #include "provider/link/faulty_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp_link.h"
@@ -74,8 +75,13 @@ rvt::Config MakeEngineConfig(const Link& link) {
   return config;
 }
 
-trace::Recorder* StartRecording(Runtime& runtime) {
-  if (settings->output_directory.empty()) return nullptr;
+sim::FaultListener* StartRecording(Runtime& runtime) {
+  if (settings->output_directory.empty()) {
+    if (const std::string lost = NeedsLauncher(*settings); !lost.empty()) Warn("%s", lost.c_str());
+    if (settings->stats_file.empty()) return nullptr;
+    auto stats = std::make_unique<ExitStats>(runtime.engine(), settings->stats_file);
+    return &runtime.Attach(std::move(stats)).fault_listener();
+  }
   trace::Recorder::Options options = {.directory = settings->output_directory,
                                       .capture = !settings->pcap_file.empty(),
                                       .trace = !settings->trace_file.empty()};
@@ -92,7 +98,7 @@ trace::Recorder* StartRecording(Runtime& runtime) {
 
 // No other thread can see the runtime yet, so its lock is not needed.
 void AttachComponents(Runtime& runtime) {
-  trace::Recorder* recorder = StartRecording(runtime);
+  sim::FaultListener* recorder = StartRecording(runtime);
   check::AttachDiagnostics(runtime, *settings);
   if (auto* faults = dynamic_cast<FaultyLink*>(&runtime.link())) {
     faults->SetListener(recorder);

@@ -198,4 +198,14 @@ std::string FindConflict(const Settings& settings) {
   return "";
 }
 
+std::string NeedsLauncher(const Settings& settings) {
+  const char* option = !settings.pcap_file.empty()           ? "--pcap"
+                       : !settings.trace_file.empty()        ? "--trace"
+                       : !settings.check_report_file.empty() ? "--check-report"
+                                                             : nullptr;
+  if (option == nullptr || !settings.output_directory.empty()) return "";
+  return std::string(option) + " needs `softrvt run`, which merges the output of all processes. " +
+         "It can start a shell or a debugger.";
+}
+
 }  // namespace softrvt::provider

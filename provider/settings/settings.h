@@ -73,4 +73,7 @@ std::string LoadSettings(Settings& settings);
 // Returns a message if the settings contradict each other, or "". LoadSettings calls it too.
 std::string FindConflict(const Settings& settings);
 
+// Returns a message if an output was asked for that only `softrvt run` can gather and none will.
+std::string NeedsLauncher(const Settings& settings);
+
 }  // namespace softrvt::provider
