@@ -1,0 +1,158 @@
+"""Takes each figure once. Every function returns {name: value}, with the unit in the name."""
+
+import json
+import pathlib
+import re
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+Figures = dict[str, float]
+
+MEBIBYTE = 1 << 20
+PATIENCE_SECONDS = 120
+
+
+class Failed(Exception):
+    pass
+
+
+def output_of(argv: Sequence[str]) -> str:
+    try:
+        result = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        raise Failed(str(error)) from None
+    if result.returncode != 0:
+        raise Failed(f"{' '.join(argv)} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def free_port() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def result_row(server: Sequence[str], client: Sequence[str], port: str) -> list[str]:
+    """Runs a server and its client, and returns the client's last line that starts with a digit."""
+    with subprocess.Popen(server, stdout=subprocess.DEVNULL) as process:
+        try:
+            while not output_of(["ss", "-Hltn", f"sport = :{port}"]):
+                if process.poll() is not None:
+                    raise Failed(f"{' '.join(server)} ended before it listened")
+                time.sleep(0.02)
+            output = output_of(client)
+        finally:
+            try:
+                process.wait(5)
+            except subprocess.TimeoutExpired:
+                process.terminate()
+    rows: list[str] = re.findall(r"^ *\d.*", output, re.MULTILINE)
+    if not rows:
+        raise Failed(f"{' '.join(client)} printed no result:\n{output}")
+    return rows[-1].split()
+
+
+def named_figures(*argv: str) -> Figures:
+    return {name: float(value) for name, value in map(str.split, output_of(argv).splitlines())}
+
+
+def perftest(line: str, options: str = "") -> list[str]:
+    port = free_port()
+    argv = ["softrvt", "run", *options.split(), "--", *line.split(), "-F", "-p", port]
+    return result_row(argv, [*argv, "127.0.0.1"], port)
+
+
+def gbit(line: str, options: str = "") -> float:
+    return float(perftest(f"{line} -D 2 --report_gbits", options)[3])
+
+
+def bandwidth() -> Figures:
+    return {
+        "write_gbit": gbit(f"ib_write_bw -s {MEBIBYTE}"),
+        "write_no_tid_gbit": gbit(f"ib_write_bw -s {MEBIBYTE}", "--no-tid"),
+        "read_gbit": gbit(f"ib_read_bw -s {MEBIBYTE}"),
+        "send_gbit": gbit(f"ib_send_bw -s {MEBIBYTE}"),
+    }
+
+
+def latency() -> Figures:
+    return {f"{verb}_lat_us": float(perftest(f"ib_{verb}_lat -s 64 -n 20000")[4])
+            for verb in ("send", "write")}
+
+
+def rate() -> Figures:
+    return {"write_list_mpps": float(perftest("ib_write_bw -s 64 -D 2 -l 32")[4]),
+            "write_single_mpps": float(perftest("ib_write_bw -s 64 -D 2")[4])}
+
+
+def check() -> Figures:
+    return {f"{verb}_check_gbit": gbit(f"ib_{verb}_bw -s {MEBIBYTE}", "--check")
+            for verb in ("write", "read", "send")}
+
+
+def scale() -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        stats = pathlib.Path(folder, "stats.json")
+        output_of(["softrvt", "run", "--stats", str(stats), "--", "many_qps", "incast"])
+        senders = [json.loads(line) for line in stats.read_text().splitlines()]
+    resent = sum(s["retransmits"] for s in senders) / sum(s["packets_sent"] for s in senders)
+    return ({"incast_resent_percent": 100 * resent}
+            | named_figures("softrvt", "run", "--", "many_qps", "busy")
+            | named_figures("prlimit", "--nofile=1024", "softrvt", "run", "--", "many_qps", "idle"))
+
+
+def startup() -> Figures:
+    def milliseconds(*argv: str) -> float:
+        start = time.perf_counter()
+        subprocess.run(argv, capture_output=True)  # with no device, ibv_devinfo fails
+        return (time.perf_counter() - start) * 1000
+
+    output_of(["softrvt", "run", "ibv_devinfo"])
+    added = [milliseconds("softrvt", "run", "ibv_devinfo") - milliseconds("ibv_devinfo")
+             for _ in range(20)]
+    return {"startup_added_ms": statistics.median(added)}
+
+
+def ucx() -> Figures:
+    def row(test: str, size: int, count: int) -> list[str]:
+        port = free_port()
+        server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
+        client = f"-f -t {test} -s {size} -n {count} -w 100 127.0.0.1"
+        return result_row(server, server + client.split(), port)
+
+    return {"ucx_tcp_lat_us": float(row("tag_lat", 64, 20000)[1]),
+            "ucx_tcp_gbit": float(row("tag_bw", MEBIBYTE, 2000)[5]) * MEBIBYTE * 8 / 1e9,
+            "ucx_tcp_mpps": float(row("tag_bw", 64, 200000)[7]) / 1e6}
+
+
+def libfabric() -> Figures:
+    def microseconds(endpoint: str, size: int, count: int) -> float:
+        port = free_port()
+        line = f"fi_pingpong {endpoint} -S {size} -I {count}".split()
+        return float(result_row(line + ["-B", port], line + ["-P", port, "127.0.0.1"], port)[6])
+
+    figures = {}
+    for name, endpoint in [("tcp", "-p tcp -e msg"), ("rxd", "-p udp;ofi_rxd -e rdm")]:
+        figures[f"fi_{name}_lat_us"] = microseconds(endpoint, 64, 20000)
+        figures[f"fi_{name}_gbit"] = MEBIBYTE * 8 / microseconds(endpoint, MEBIBYTE, 100) / 1e3
+    return figures
+
+
+LOSS_PERCENTS = [0.01, 0.03, 0.1, 0.3, 1, 2, 5]
+
+
+def loss() -> Figures:
+    return {f"loss_{percent}%_{name}_gbit":
+            gbit(f"ib_write_bw -s {MEBIBYTE} -t 16", f"--loss {percent}% --seed 7 {option}")
+            for percent in LOSS_PERCENTS for name, option in [("tid", ""), ("no_tid", "--no-tid")]}
+
+
+GROUPS: dict[str, Callable[[], Figures]] = {
+    "floor": lambda: named_figures("udp_floor"),
+    **{group.__name__: group
+       for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, loss]},
+}
