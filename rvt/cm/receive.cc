@@ -187,7 +187,11 @@ void Manager::OnUnreachable(const Endpoint& destination, Bytes quoted) {
   // A listener may have come since this request left, so other requests to it are left alone.
   std::optional<Id> only;
   if (const std::optional<Packet> packet = ParsePacket(quoted)) {
-    if (packet->header.destination != kManagementQpn) return;
+    if (packet->header.destination != kManagementQpn) {
+      // Some QP's peer is gone. Find out whose before that QP runs out of retries.
+      if (next_probe_ != kNever) next_probe_ = engine_.now();
+      return;
+    }
     const std::optional<Message> message = Decode(packet->payload);
     if (message && (std::holds_alternative<Request>(message->body) ||
                     std::holds_alternative<Lookup>(message->body))) {
