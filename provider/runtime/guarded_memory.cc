@@ -11,6 +11,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "provider/shim/hooks.h"
+
 namespace softrvt::provider {
 namespace {
 
@@ -78,8 +80,28 @@ void Install(Chain& chain) {
   sigaction(chain.signal, &guard, nullptr);
 }
 
+// The program may have put a handler in front of ours, or blocked the signals in this thread, and
+// then a fault would kill it. Each thread notes how many such changes it has made up for.
+void KeepArmed() {
+  static const std::atomic<uintptr_t>* const changes =
+      shim::Find() ? &shim::Find()->FaultSignalChanges() : nullptr;
+  static pthread_key_t seen;
+  static const bool has_key = pthread_key_create(&seen, nullptr) == 0;
+  if (!changes || !has_key) return;
+  void* const count = reinterpret_cast<void*>(changes->load(std::memory_order_relaxed));
+  if (pthread_getspecific(seen) == count) return;
+  pthread_setspecific(seen, count);
+
+  GuardedMemory::InstallGuard();
+  sigset_t faults;
+  sigemptyset(&faults);
+  for (const Chain& chain : chains) sigaddset(&faults, chain.signal);
+  pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+}
+
 template <typename Access>
 bool Guarded(Access access) {
+  KeepArmed();
   if (sigsetjmp(recovery, /*savemask=*/0)) {
     accessing_thread.store(0, std::memory_order_relaxed);
     return false;

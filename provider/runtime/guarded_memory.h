@@ -8,8 +8,8 @@ namespace softrvt::provider {
 // Turns SIGSEGV and SIGBUS inside an access into its failure.
 class GuardedMemory final : public MemoryDoor {
  public:
-  // Puts the guard in front of the program's handlers, which still get every other fault. Call it
-  // again from time to time, in case the program has installed one since.
+  // Puts the guard in front of the program's handlers, which still get every other fault. An access
+  // does so again if the shim has seen the program install one since.
   static void InstallGuard();
 
   bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;

@@ -84,6 +84,9 @@ class Shim {
   virtual void Hide(std::atomic<int>& fd) = 0;
   virtual void CloseHidden(std::atomic<int>& fd) = 0;
 
+  // Starts at 1, and rises whenever the program handles or blocks SIGSEGV or SIGBUS.
+  virtual const std::atomic<uintptr_t>& FaultSignalChanges() = 0;
+
  protected:
   ~Shim() = default;
 };

@@ -117,6 +117,8 @@ class Hooks final : public Shim {
   }
   bool Adopt(int fd, OpenFile* file) override { return Insert(fd, file, nullptr); }
 
+  const std::atomic<uintptr_t>& FaultSignalChanges() override { return fault_signal_changes; }
+
   void Hide(std::atomic<int>& fd) override { Insert(fd, nullptr, &fd); }
   void CloseHidden(std::atomic<int>& fd) override {
     Locked locked;

@@ -27,6 +27,8 @@ unsigned EndOfTable();
 
 Waiter* CurrentWaiter();  // null unless time is virtual
 
+extern std::atomic<uintptr_t> fault_signal_changes;
+
 void OnImmediateExit();
 
 }  // namespace softrvt::shim
