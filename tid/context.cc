@@ -29,6 +29,8 @@ class TidQp final : public rvt::QpExtension {
     if (!opfn_.knows_peer()) {
       // TID-09. The peer has answered, then, and the answer was lost.
       if (peer_.connection.requester.awaits_negotiation()) peer_.connection.requester.Resend();
+      missed_request_ |=
+          header.opcode == Opcode::kWriteRequest || header.opcode == Opcode::kReadRequest;
       return rvt::DropCause::kStaleTid;
     }
     switch (header.opcode) {
@@ -80,6 +82,7 @@ class TidQp final : public rvt::QpExtension {
   }
 
   bool HaltsRequests() const override { return write_source_.resyncing(); }
+  void OnAccessNak(rvt::Psn psn) override { write_source_.AcknowledgeBefore(psn); }  // TID-103
   bool WatchesPeer() const override { return write_source_.has_segments(); }
 
   bool WantsToNegotiate() override {
@@ -88,7 +91,10 @@ class TidQp final : public rvt::QpExtension {
     opfn_.OnStarted();
     return true;
   }
-  void OnNegotiationAnswer(uint64_t word) override { opfn_.OnAnswer(word); }
+  void OnNegotiationAnswer(uint64_t word) override {
+    opfn_.OnAnswer(word);
+    if (std::exchange(missed_request_, false)) peer_.connection.responder.NakSequence();
+  }
   std::optional<uint64_t> Negotiate(const rvt::Header& atomic) override {
     return opfn_.Answer(atomic);
   }
@@ -147,6 +153,7 @@ class TidQp final : public rvt::QpExtension {
   WriteSink write_sink_{peer_};
   ReadSink read_sink_{peer_};
   ReadSource read_source_{peer_};
+  bool missed_request_ = false;
 };
 
 Config Clamped(Config config) {

@@ -22,6 +22,7 @@ class WriteSource {
   bool BuildData(rvt::PacketWriter& writer);  // or the RESYNC
   void OnResponse(const Packet& packet);
   void OnAck(const Header& header);
+  bool AcknowledgeBefore(rvt::Psn psn);
   void Stop();
   std::string DescribeWait() const;
 
@@ -39,7 +40,6 @@ class WriteSource {
   void BuildResync(rvt::PacketWriter& writer);
   void OnNak(const Header& header, rvt::Psn psn);
   void OnResyncAnswer(const Header& header, rvt::Psn psn);
-  bool AcknowledgeBefore(rvt::Psn psn);
   void Seek(uint32_t packet);  // in the oldest segment
   void OnProgress();
   void RestartTimer();

@@ -34,7 +34,8 @@ class QpExtension {
   virtual bool Admit(const Request& request) = 0;  // false while it lacks resources
   virtual void BuildRequest(PacketWriter& writer, const Request& request, Psn psn, bool again) = 0;
   virtual void OnNegotiationAnswer(uint64_t word) = 0;
-  virtual bool WatchesPeer() const = 0;  // its own timer runs, so the ACK timer spends no retry
+  virtual void OnAccessNak(Psn psn) = 0;  // before the oldest WQE is failed for it
+  virtual bool WatchesPeer() const = 0;   // its own timer runs, so the ACK timer spends no retry
 
   // The responder
   virtual std::optional<uint64_t> Negotiate(const Header& atomic) = 0;  // if the atomic is its own

@@ -56,6 +56,9 @@ void Requester::OnNak(Psn psn, const Aeth& aeth) {
   if (rnr_timer_.running() && (sequence || aeth.is_rnr_nak())) return;
   if (!DoRcAck(psn - 1)) return;
   if (aeth.is_rnr_nak()) return OnRnrNak(aeth.code());
+  if (aeth.syndrome == Raw(NakCode::kAccess) && connection_.extension != nullptr) {
+    connection_.extension->OnAccessNak(psn);
+  }
   if (!sequence) return FailWithNak(aeth.syndrome);
 
   if (!SpendRetry()) return;  // RC-39

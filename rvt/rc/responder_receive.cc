@@ -28,7 +28,7 @@ Responder::Order Responder::Classify(Psn psn) {
     qp_.NoteFirstRequest();
     return Order::kExpected;
   }
-  if (!r_nak_state_) Nak(Raw(NakCode::kSequence));
+  NakSequence();
   return Order::kAhead;
 }
 

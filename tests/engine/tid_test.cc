@@ -103,6 +103,7 @@ TEST_F(TidTest, TID_73_EachGapInAReadCostsOneRetryAndNoTimeout) {
 TEST_F(TidTest, TID_103_ABadKeyFailsOnlyItsOwnWrite) {
   Post(qps_.a, Operation::kWrite, kSegment);
   Post(qps_.a, Operation::kWrite, kSegment, 0, b.memory.size());
+  lose = [](const PacketTag& tag) { return tag.kind == PacketKind::kTidAck; };
   RunFor(10ms);
   EXPECT_EQ(Statuses(), (std::vector{WcStatus::kSuccess, WcStatus::kRemoteAccess}));
   EXPECT_TRUE(Copied(kSegment));
@@ -144,6 +145,19 @@ TEST_F(TidTest, TID_10_AnIdleConnectionOutlivesALostNegotiation) {
     EXPECT_EQ(Statuses(), kOneSuccess);
   }
   EXPECT_GE(a.Count(Mark::kTidWriteSegment), 1);
+}
+
+TEST_F(TidTest, TID_09_ARequestThatOutrunsALostAnswerCostsNoTimeout) {
+  const Qps fresh = Connect();
+  int answers = 0;
+  lose = [&](const PacketTag& tag) {
+    return tag.kind == PacketKind::kOpfnResponse && ++answers == 1;
+  };
+  Negotiate(fresh);
+  Post(fresh.a, Operation::kWrite, kSegment);
+  Settle();
+  EXPECT_EQ(a.Count(Mark::kTidWriteSegment), 1);
+  EXPECT_EQ(Statuses(), kOneSuccess);
 }
 
 TEST_F(TidTest, TID_10_WorkPostedInSqdWakesTheNegotiationToo) {
