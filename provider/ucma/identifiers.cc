@@ -51,9 +51,11 @@ int Service::Create(Channel& channel, const rdma_ucm_create_id& command,
 Identifier* Service::NewIdentifier() {
   if (identifiers_.size() == kMaxHandles) return nullptr;
   // librdmacm frees its table entry after DESTROY_ID, so a handle is not reused at once.
-  while (identifiers_.contains(next_handle_)) next_handle_ = (next_handle_ + 1) % kMaxHandles;
+  // The table itself never shrinks, so handles go round in a ring that is only as large as needed.
+  const auto ring = std::clamp<uint32_t>(2 * identifiers_.size(), 1024, kMaxHandles);
+  while (identifiers_.contains(next_handle_ %= ring)) ++next_handle_;
   Identifier& id = identifiers_[next_handle_];
-  id.handle = std::exchange(next_handle_, (next_handle_ + 1) % kMaxHandles);
+  id.handle = next_handle_++;
   id.mtu = runtime_.port_mtu();
   return &id;
 }
