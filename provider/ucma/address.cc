@@ -7,6 +7,7 @@
 #include <cstring>
 #include <string>
 
+#include "provider/link/socket_address.h"
 #include "rvt/wire/bytes.h"
 
 namespace softrvt::provider::ucma {
@@ -38,21 +39,14 @@ Address Address::Wildcard(sa_family_t family) {
 
 std::optional<Address> Address::Load(const sockaddr_in6& from) {
   if (from.sin6_family != AF_INET && from.sin6_family != AF_INET6) return std::nullopt;
-  Address address = Wildcard(from.sin6_family);
-  address.port = ntohs(from.sin6_port);
-  if (address.family == AF_INET) {
-    std::memcpy(&address.ip.bytes[12], &from.sin6_flowinfo, sizeof(in_addr));  // where sin_addr is
-  } else {
-    std::memcpy(address.ip.bytes.data(), &from.sin6_addr, sizeof(in6_addr));
-    address.scope = from.sin6_scope_id;
-  }
-  return address;
+  const rvt::Endpoint endpoint = SocketAddress{.v6 = from}.endpoint();
+  return Address{from.sin6_family, endpoint.ip, endpoint.port, from.sin6_scope_id};
 }
 
 sockaddr_in6 Address::Store() const {
   sockaddr_in6 to = {.sin6_family = family, .sin6_port = htons(port)};
   if (family == AF_INET) {
-    std::memcpy(&to.sin6_flowinfo, &ip.bytes[12], sizeof(in_addr));
+    std::memcpy(&to.sin6_flowinfo, &ip.bytes[12], sizeof(in_addr));  // where sin_addr is
   } else {
     std::memcpy(&to.sin6_addr, ip.bytes.data(), sizeof(in6_addr));
     to.sin6_scope_id = scope;

@@ -16,6 +16,9 @@ constexpr uint32_t kMaxBacklog = 1024;
 constexpr uint16_t kFirstEphemeralPort = 32768;
 constexpr uint16_t kEphemeralPorts = 28232;
 constexpr rvt::Duration kProbeInterval = std::chrono::seconds(1);
+// perftest and qperf tell their clients to connect before they listen, and rely on an adapter being
+// slow to set up a QP. Ours is not.
+constexpr rvt::Duration kListenerGrace = std::chrono::milliseconds(900);
 
 rvt::IpAddress LoopbackOf(sa_family_t family) {
   if (family == AF_INET) return rvt::IpAddress::V4(127, 0, 0, 1);
@@ -35,6 +38,7 @@ int Service::StartManager() {
                       .guid = identity_.guid,
                       .standard_roce = addressing.standard_roce(),
                       .never_give_up = never_give_up_,
+                      .listener_grace = kListenerGrace,
                       .probe_interval = virtual_time ? rvt::Duration{0} : kProbeInterval},
       runtime_.engine(), static_cast<rvt::cm::Client&>(*this));
   return 0;

@@ -54,9 +54,9 @@ int Service::Connect(Identifier& id, const rdma_ucm_connect& command) {
     return Refuse(EINVAL, "rdma_connect: it must follow rdma_resolve_route, once");
   }
   const Addressing& addressing = runtime_.addressing();
-  // Nothing can be sent to UDP port 0, and nothing listens on it, so we refuse ourselves.
   rvt::Endpoint listener = {addressing.CarrierOf(id.destination.ip), id.destination.port};
   if (addressing.standard_roce()) listener.port = rvt::kRocePort;
+  // Nothing can be sent to port 0 or listen on it, so our own manager gives the rejection.
   if (listener.port == 0) listener = manager_->home();
   if (id.qp_type == rvt::QpType::kUd) {
     cm::Lookup lookup;

@@ -242,6 +242,20 @@ TEST(Manager, NoticesAKilledPeerWithOneProbeForAllConnections) {
   EXPECT_EQ(peers.a.manager.NextDeadline(), kNever);
 }
 
+TEST(Manager, GivesAMissingListenerTimeToAppear) {
+  Peers peers({.listener_grace = 900ms});
+  Cooperate(peers.b);
+  peers.b.alive = false;
+  peers.a.manager.Connect(peers.b.listener, {.service_id = kService});
+  peers.a.manager.Connect(peers.b.listener, {.service_id = kService + 1});
+  peers.RunFor(300ms);
+  peers.b.alive = true;
+  peers.RunFor(600ms);
+  EXPECT_THAT(peers.a.kinds(), ElementsAre(kReply));
+  peers.RunFor(100ms);
+  EXPECT_THAT(peers.a.kinds(), ElementsAre(kReply, kRejected));
+}
+
 TEST(Manager, AnswersStandardRoceAtItsOnePort) {
   Peers peers({.standard_roce = true});
   Cooperate(peers.b);

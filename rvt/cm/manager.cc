@@ -214,6 +214,7 @@ void Manager::SendUntilAnswered(Connection& connection, State state, const Messa
   Send(connection, body);
   connection.receipt_seen = false;
   connection.timeout = config_.first_timeout;
+  connection.first_sent_at = engine_.now();
   connection.give_up_at = engine_.now() + config_.patience;
   SetDeadline(connection, engine_.now() + connection.timeout);
 }

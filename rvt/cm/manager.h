@@ -31,6 +31,8 @@ struct Config {
   Duration longest_timeout = std::chrono::seconds(4);
   Duration patience = std::chrono::seconds(69);  // Linux's 16 attempts of 4.3 s
   bool never_give_up = false;
+  // A request that finds no listener is repeated for this long before it is reported.
+  Duration listener_grace{0};
   Duration time_wait = std::chrono::milliseconds(512);
   // A killed process sends no DREQ, so peers are probed to draw an OnUnreachable(). 0: never.
   Duration probe_interval{0};
@@ -144,6 +146,7 @@ class Manager final : public ManagementAgent {
     Mad last_sent{};
     Duration timeout{0};
     Time deadline = kNever;
+    Time first_sent_at;
     Time give_up_at = kNever;
   };
 
@@ -177,6 +180,7 @@ class Manager final : public ManagementAgent {
   void Handle(const Endpoint& from, const Message& message, const Lookup& lookup);
   void Handle(const Endpoint& from, const Message& message, const LookupReply& reply);
   void Handle(const Endpoint&, const Message&, const Probe&) {}
+  bool MayYetFindListener(const Connection& connection) const;
   void LosePeer(Connection& connection);
 
   const Config config_;

@@ -110,6 +110,7 @@ void Manager::Handle(const Endpoint& from, const Message& message, const Receipt
 void Manager::Handle(const Endpoint& from, const Message& message, const Rejection& rejection) {
   Connection* connection = Addressee(from, message);
   if (!connection) return;
+  if (rejection.reason == RejectReason::kInvalidService && MayYetFindListener(*connection)) return;
   switch (connection->state) {
     case State::kRequestSent:
     case State::kRequestReceived:
@@ -178,9 +179,9 @@ void Manager::Handle(const Endpoint& from, const Message& message, const Lookup&
 
 void Manager::Handle(const Endpoint& from, const Message& message, const LookupReply& reply) {
   Connection* connection = Addressee(from, message);
-  if (connection && connection->state == State::kLookupSent) {
-    Report(*connection, State::kClosed, EventKind::kLookupReply, reply);
-  }
+  if (!connection || connection->state != State::kLookupSent) return;
+  if (reply.status == LookupStatus::kUnsupported && MayYetFindListener(*connection)) return;
+  Report(*connection, State::kClosed, EventKind::kLookupReply, reply);
 }
 
 void Manager::OnUnreachable(const Endpoint& destination, Bytes quoted) {
@@ -209,8 +210,15 @@ void Manager::OnUnreachable(const Endpoint& destination, Bytes quoted) {
   }
 }
 
+bool Manager::MayYetFindListener(const Connection& connection) const {
+  return (connection.state == State::kRequestSent || connection.state == State::kLookupSent) &&
+         !connection.receipt_seen &&
+         engine_.now() < connection.first_sent_at + config_.listener_grace;
+}
+
 // Acts as if the message had come that the peer's kernel would have sent.
 void Manager::LosePeer(Connection& connection) {
+  if (MayYetFindListener(connection)) return;
   switch (connection.state) {
     case State::kRequestSent:
       return Report(
