@@ -1,0 +1,149 @@
+"""Stock programs that connect through rdma_cm, or through middleware. docs/clients.md lists them."""
+
+import pathlib
+import subprocess
+
+import pytest
+
+from tests.harness import run_pair
+
+LOSS = ["--loss", "1%", "--seed", "1"]
+with_and_without_loss = pytest.mark.parametrize("faults", [[], LOSS], ids=["clean", "loss"])
+
+
+def sent(processes, *kinds):
+    return sum(line["sent"][kind] for each in processes for line in each.stats for kind in kinds)
+
+
+def check_traffic(processes, faults, **least):
+    """Middleware falls back to TCP in silence, so the counters have to show each message."""
+    for kind, count in least.items():
+        assert sent(processes, kind.replace("_", "-")) >= count, kind
+    if faults:
+        assert sum(each.total("packets_dropped_by_fault") for each in processes) > 0
+
+
+@pytest.fixture
+def lan_host(two_hosts):
+    """A host with an interface besides loopback, without which libfabric lists no endpoint."""
+    return two_hosts(9000)[0]
+
+
+@with_and_without_loss
+def test_rping(host, faults):
+    port = host.free_port()
+    line = ["rping", "-a", "127.0.0.1", "-p", port, "-C", 100, "-V"]
+    pair = run_pair(host, line + ["-s"], host, line + ["-c"], port, faults, "udp")
+    check_traffic(pair, faults, cm=4, send=400, write=100, read_request=100)
+
+
+@pytest.mark.parametrize("listen, connect", [("::1", "::1"), ("::", "::1"), ("::", "127.0.0.1")])
+def test_rping_over_ipv6(host, listen, connect):
+    port = host.free_port()
+    line = ["rping", "-p", port, "-C", 3, "-V", "-a"]
+    pair = run_pair(host, line + [listen, "-s"], host, line + [connect, "-c"], port, [], "udp")
+    check_traffic(pair, [], cm=4, write=3)
+
+
+@pytest.mark.parametrize("roce", [[], ["--roce"]], ids=["ports", "roce"])
+@pytest.mark.parametrize("family", ["address", "address6"])
+def test_rping_between_hosts(two_hosts, family, roce):
+    near, far = two_hosts()
+    line = ["rping", "-a", getattr(far, family), "-C", 3, "-S", 5000, "-V"]
+    server = far.start(["stdbuf", "-oL", *line, "-s", "-d"],
+                       ["--addr", getattr(far, family), *roce])
+    server.wait_for_output("rdma_listen")
+    far.wait_for_port(server, 4791 if roce else 7174, "udp")
+    client = near.run(line + ["-c"], ["--addr", getattr(near, family), *roce])
+    check_traffic([server.finish(), client], [], cm=4, write=3)
+
+
+@with_and_without_loss
+@pytest.mark.parametrize("migrate", [[], ["-m"]], ids=["plain", "migrate"])
+def test_ucmatose(host, faults, migrate):
+    port = host.free_port()
+    line = ["ucmatose", "-p", port, "-c", 20, "-C", 10, *migrate]
+    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, faults, "udp")
+    check_traffic(pair, faults, cm=100, send=400)
+
+
+def test_udaddy(host):
+    port = 7174  # it has no option for another
+    line = ["udaddy", "-c", 2, "-C", 10]
+    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, [], "udp")
+    check_traffic(pair, [], cm=4, send=40)
+
+
+# So few packets would escape 1% loss, so each step of the handshake is also lost in turn.
+@pytest.mark.parametrize("faults", [
+    [], LOSS, *(["--fault", f"drop {nth} cm"] for nth in ("1st", "2nd", "3rd"))], ids=str)
+def test_rdma_server_and_client(host, faults):
+    port = host.free_port()
+    line = ["-s", "127.0.0.1", "-p", port]
+    pair = run_pair(host, ["rdma_server", *line], host, ["rdma_client", *line], port, faults, "udp")
+    check_traffic(pair, "--fault" in faults, cm=4, send=2)
+
+
+@with_and_without_loss
+def test_rstream(host, faults):
+    port = host.free_port()
+    line = ["rstream", "-p", port, "-S", 20000, "-C", 10, "-I", 5, "-T", "verify"]
+    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, faults, "udp")
+    check_traffic(pair, faults, cm=4, write=100)
+
+
+@with_and_without_loss
+@pytest.mark.parametrize("program, kind", [
+    ("ib_send_bw", "send"), ("ib_write_bw", "write"), ("ib_read_lat", "read_request")])
+def test_perftest(host, faults, program, kind):
+    port = host.free_port()
+    line = [program, "-R", "-F", "-p", port, "-s", 8192, "-n", 200, "-u", 12]
+    pair = run_pair(host, line, host, line + ["127.0.0.1"], port, faults, "udp")
+    check_traffic(pair, faults, cm=4, **{kind: 200})
+
+
+@pytest.mark.parametrize("faults, test", [
+    ([], ["rc_lat"]), ([], ["-cm1", "rc_lat"]), (LOSS, ["-cm1", "rc_bw"])], ids=str)
+def test_qperf(host, faults, test):
+    port = host.free_port()
+    server = host.start(["qperf", "-lp", port], faults)
+    host.wait_for_port(server, port)
+    client = host.run(["qperf", "127.0.0.1", "-lp", port, "-t", 1, "-to", 60, *test, "quit"], faults)
+    check_traffic([server.finish(), client], faults, send=10, cm=3 * ("-cm1" in test))
+
+
+@pytest.mark.parametrize("faults, provider, endpoint", [
+    ([], "verbs", "msg"), (LOSS, "verbs", "msg"), ([], "verbs", "dgram"),
+    ([], "verbs;ofi_rxm", "rdm"), (LOSS, "verbs;ofi_rxm", "rdm")], ids=str)
+def test_fi_pingpong(lan_host, faults, provider, endpoint):
+    port = lan_host.free_port()
+    line = ["fi_pingpong", "-p", provider, "-e", endpoint, "-I", 200, "-S", 1024, "-c"]
+    pair = run_pair(lan_host, line + ["-B", port], lan_host, line + ["-P", port, lan_host.address],
+                    port, faults)
+    check_traffic(pair, faults, send=400)
+
+
+@with_and_without_loss
+@pytest.mark.parametrize("test, kind", [
+    (["-t", "put_lat", "-x", "rc_verbs", "-d", "softrvt0:1"], "write"), (["-t", "tag_lat"], "send")],
+    ids=["put_lat", "tag_lat"])
+def test_ucx_perftest(host, faults, test, kind):
+    port = host.free_port()
+    line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "UCX_RC_TIMEOUT=20ms", "ucx_perftest", "-p", port]
+    pair = run_pair(host, line, host, line + ["127.0.0.1", "-n", 200, "-w", 10, *test], port, faults)
+    check_traffic(pair, faults, ack=1, **{kind: 400})
+
+
+@with_and_without_loss
+def test_open_mpi_over_ucx(lan_host, faults):
+    source = pathlib.Path(__file__).with_name("mpi_check.c")
+    program = lan_host.directory / "mpi_check"
+    subprocess.run(["mpicc", source, "-o", program], check=True)
+    program.chmod(0o755)
+    job = lan_host.run(
+        ["mpirun", "-n", 4, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
+         "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
+         "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_RC_TIMEOUT=20ms", program], faults)
+    assert job.stdout.count("is right") == 4
+    assert sum(line["bytes_received"] >= 4 << 20 for line in job.stats) == 4
+    check_traffic([job], faults, send=4)
