@@ -2,6 +2,8 @@
 #include "provider/ucma/node.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -165,25 +167,24 @@ class File final : public shim::OpenFile {
     const uint64_t address = call.As<rdma_ucm_get_event>().response;
     if (address == 0) return EFAULT;
     while (true) {
+      bool is_virtual = false;
       {
         const Runtime::Lock lock(runtime_);
-        if (runtime_.link().descriptor() < 0) AdvanceVirtualTime(call.fd);
+        is_virtual = runtime_.link().descriptor() < 0;
         rdma_ucm_event_resp response;
         if (service_.TakeEvent(channel_, call.fd, response)) return call.Reply(address, response);
         if (IsBlocking(call.fd)) runtime_.HandOver();
       }
+      if (is_virtual) AdvanceVirtualTime(call.fd);
       if (const int error = Channel::Wait(call.fd)) return error;
     }
   }
 
-  // A virtual link has no progress thread, so whoever waits moves the clock.
-  void AdvanceVirtualTime(int fd) {
-    while (channel_.empty()) {
-      if (runtime_.Progress() || !channel_.empty()) continue;
-      const rvt::Time deadline = runtime_.NextDeadline();
-      runtime_.link().OnIdle(deadline);
-      if (!runtime_.Progress() && (deadline == rvt::kNever || !IsBlocking(fd))) return;
-    }
+  // A virtual link has no progress thread. Its clock moves in the shim's poll, which also reports a
+  // wait that can never end.
+  static void AdvanceVirtualTime(int fd) {
+    pollfd readable = {fd, POLLIN};
+    TEMP_FAILURE_RETRY(poll(&readable, 1, IsBlocking(fd) ? -1 : 0));
   }
 
   static bool IsBlocking(int fd) { return !(fcntl(fd, F_GETFL) & O_NONBLOCK); }
