@@ -6,9 +6,10 @@
 
 #include "provider/check/attach.h"
 #include "provider/exit_stats.h"
+#include "provider/link/fabric/fabric_link.h"
 #include "provider/link/faulty_link.h"
 #include "provider/link/socket_address.h"
-#include "provider/link/udp_link.h"
+#include "provider/link/udp/udp_link.h"
 #include "provider/runtime/log.h"
 #include "provider/runtime/runtime.h"
 #include "provider/settings/settings.h"
@@ -53,6 +54,15 @@ class HeldPackets final : public Component {
 std::unique_ptr<Link> MakeLink() {
   if (settings->virtual_time) {
     return std::make_unique<VirtualLink>(OwnAddress(), SeedOfThisProcess(settings->faults.seed));
+  }
+  if (settings->link != "udp") {
+    const size_t colon = settings->link.find(':');
+    const std::string provider =
+        colon == std::string::npos ? "udp" : settings->link.substr(colon + 1);
+    std::string error;
+    std::unique_ptr<Link> link = MakeFabricLink(OwnAddress(), provider, error);
+    if (!link) Warn("--link libfabric: %s", error.c_str());
+    return link;
   }
   UdpOptions options = {
       .address = OwnAddress(), .offloads = settings->offloads, .standard_roce = settings->roce};

@@ -27,6 +27,7 @@ class FaultyLink final : public Link, private sim::FaultListener {
   void ClosePort(uint16_t port) override;
   int descriptor() const override { return inner_->descriptor(); }
   size_t max_packet_bytes() const override { return inner_->max_packet_bytes(); }
+  bool fragments() const override { return inner_->fragments(); }
   size_t receive_buffer_bytes() const override { return inner_->receive_buffer_bytes(); }
   rvt::Time Now() override { return inner_->Now(); }
   uint64_t Random() override { return inner_->Random(); }

@@ -35,6 +35,8 @@ class Link {
 
   // The longest packet, from the BTH to the ICRC, that is carried whole.
   virtual size_t max_packet_bytes() const = 0;
+  // Whether a longer one still arrives, in fragments.
+  virtual bool fragments() const { return false; }
   // What one port can hold unread, as the kernel counts it.
   virtual size_t receive_buffer_bytes() const = 0;
 

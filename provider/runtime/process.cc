@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include <cstdlib>
+#include <cerrno>
 
 #include "provider/runtime/runtime.h"
 #include "provider/shim/hooks.h"
@@ -15,12 +15,23 @@ class Process final : public shim::Guest {
 
   Runtime* Get() {
     if (Runtime* runtime = runtime_) return runtime;
+    if (CalledWhileBuilding()) {
+      errno = ENODEV;
+      return nullptr;
+    }
     const std::lock_guard lock(building_);
-    if (!runtime_) runtime_ = build_().release();
+    builder_ = pthread_self();
+    try {
+      if (!runtime_) runtime_ = build_().release();
+    } catch (const std::bad_alloc&) {
+      errno = ENOMEM;
+    }
+    builder_ = 0;
     return runtime_;
   }
 
   void Pause() override {
+    if (CalledWhileBuilding()) return;
     building_.lock();
     if (Runtime* runtime = runtime_) {
       ++runtime->waiters_;
@@ -30,6 +41,7 @@ class Process final : public shim::Guest {
   }
 
   void Resume() override {
+    if (CalledWhileBuilding()) return;
     if (Runtime* runtime = runtime_) {
       runtime->thread_.Wake();  // it may be about to wait on a number that has changed
       runtime->mutex_.unlock();
@@ -39,6 +51,7 @@ class Process final : public shim::Guest {
 
   // The thread and the sockets are gone, and the peers are still the parent's.
   void ResumeInChild() {
+    if (CalledWhileBuilding()) return;
     if (Runtime* runtime = runtime_.exchange(nullptr)) {
       runtime->inherited_ = true;
       runtime->mutex_.unlock();
@@ -62,8 +75,12 @@ class Process final : public shim::Guest {
   }
 
  private:
+  // A library that a link loads may look for RDMA devices. It must not find the one it is to carry.
+  bool CalledWhileBuilding() const { return builder_ == pthread_self(); }
+
   std::unique_ptr<Runtime> (*build_)() = nullptr;
   std::mutex building_;
+  std::atomic<pthread_t> builder_ = 0;
   std::atomic<Runtime*> runtime_ = nullptr;
 };
 

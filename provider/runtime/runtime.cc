@@ -14,9 +14,8 @@ constexpr size_t kBatchBytes = 30 * rvt::kMaxPacketBytes;
 constexpr size_t kBatchPackets = 128;
 
 uint32_t MtuOf(const Link& link) {
-  constexpr uint32_t kLargest = 4096;
-  constexpr size_t kOverhead = rvt::kMaxPacketBytes - kLargest;
-  uint32_t mtu = kLargest;
+  constexpr size_t kOverhead = rvt::kMaxPacketBytes - kLargestMtu;
+  uint32_t mtu = kLargestMtu;
   while (mtu > 256 && mtu + kOverhead > link.max_packet_bytes()) mtu /= 2;
   return mtu;
 }

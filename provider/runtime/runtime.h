@@ -24,6 +24,8 @@
 
 namespace softrvt::provider {
 
+inline constexpr uint32_t kLargestMtu = 4096;
+
 // The `owner` of each of the engine's CQs, QPs and SRQs is one of these.
 class EventTarget {
  public:
@@ -71,6 +73,7 @@ class Runtime final : private rvt::Host, private PacketSink {
   rvt::Engine& engine() { return engine_; }
   Link& link() { return *link_; }
   uint32_t port_mtu() const { return port_mtu_; }  // payload bytes, 256..4096
+  uint32_t max_mtu() const { return link_->fragments() ? kLargestMtu : port_mtu_; }
 
   // Opens a port on the link, as Link::OpenPort does, and sees that it is served from now on.
   // With standard RoCEv2, port 4791 is shared: it may be opened many times, and is never closed.

@@ -170,7 +170,7 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
   constexpr uint8_t kWidth1x = 1, kSpeed25Gbit = 32, kLinkUp = 5;
   *attributes = {
       .state = IBV_PORT_ACTIVE,
-      .max_mtu = IBV_MTU_4096,
+      .max_mtu = MtuCode(runtime->max_mtu()),
       .active_mtu = MtuCode(runtime->port_mtu()),
       .gid_tbl_len = static_cast<int>(Context::Of(context).gid_in_use.size()),
       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,

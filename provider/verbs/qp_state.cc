@@ -97,6 +97,10 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   Apply(given, mask, next);
 
   if (qp.qp_base.qp_type == IBV_QPT_UD) next.mtu = runtime.port_mtu();
+  if ((mask & IBV_QP_PATH_MTU) && next.mtu > runtime.max_mtu()) {
+    return Refuse(EINVAL, "ibv_modify_qp: the link carries no path_mtu above %u",
+                  runtime.max_mtu());
+  }
   if (mask & IBV_QP_AV) {
     rvt::IpAddress carrier;
     if (const int error =

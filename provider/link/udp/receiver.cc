@@ -1,4 +1,4 @@
-#include "provider/link/udp_receiver.h"
+#include "provider/link/udp/receiver.h"
 
 #include <linux/errqueue.h>
 #include <netinet/udp.h>

@@ -1,4 +1,4 @@
-#include "provider/link/udp_link.h"
+#include "provider/link/udp/udp_link.h"
 
 #include <net/if.h>
 #include <netinet/udp.h>
@@ -9,8 +9,8 @@
 #include <cerrno>
 #include <map>
 
-#include "provider/link/udp_receiver.h"
-#include "provider/link/udp_sender.h"
+#include "provider/link/udp/receiver.h"
+#include "provider/link/udp/sender.h"
 #include "provider/shim/private_fd.h"
 
 namespace softrvt::provider {
@@ -46,6 +46,7 @@ class UdpLink final : public Link {
   bool Receive(PacketSink& sink) override;
   int descriptor() const override { return epoll_.get(); }
   size_t max_packet_bytes() const override { return max_packet_bytes_; }
+  bool fragments() const override { return !options_.standard_roce; }
   size_t receive_buffer_bytes() const override { return receive_buffer_bytes_; }
 
  private:

@@ -1,4 +1,4 @@
-#include "provider/link/udp_sender.h"
+#include "provider/link/udp/sender.h"
 
 #include <netinet/udp.h>
 #include <poll.h>
