@@ -1,6 +1,10 @@
 """Runs verbs_cases, the tests of the verbs surface, under the launcher."""
 
+import re
+
 import pytest
+
+from tests.harness import run_pair
 
 
 def test_every_case(host):
@@ -37,3 +41,22 @@ def test_libraries_bring_nothing_else_into_the_process(host, prefix):
     assert needs("libsoftrvt.so") <= {"libc", "libm", "libisal"}
     provider = prefix / "lib/softrvt/libsoftrvt.so"
     assert host.execute(["nm", "--dynamic", "--defined-only", provider]).stdout == ""
+
+
+def test_untested_rdma_core_gets_a_message_and_a_way_to_try(host, prefix):
+    load = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"
+    line = ["/usr/bin/python3", "-c", load, prefix.parent / "programs/libfuture.so",
+            prefix / "lib/softrvt/libsoftrvt-rdmav98.so"]
+    process = host.run(line)
+    assert "private ABI 98) has not been tested" in process.stderr
+    assert process.stdout == ""
+    option = re.search(r"--[a-z-]+", process.stderr).group()
+    assert host.run(line, [option]).stdout == "a driver registered\n"
+
+
+def test_packets_longer_than_the_links_mtu_still_arrive(two_hosts):
+    server, client = two_hosts(1500)
+    assert re.search(r"active_mtu:\s+1024",
+                     server.run(["ibv_devinfo"], ["--addr", server.address]).stdout)
+    line = ["ibv_rc_pingpong", "-g", 0, "-m", 4096, "-s", 65536, "-n", 20, "-c"]
+    run_pair(server, line, client, line + [server.address], 18515)

@@ -1,0 +1,99 @@
+#include <gtest/gtest.h>
+#include <poll.h>
+
+#include "provider/link/udp/sender.h"
+#include "provider/link/udp/udp_link.h"
+
+namespace softrvt::provider {
+namespace {
+
+constexpr rvt::IpAddress kLoopback = rvt::IpAddress::V4(127, 0, 0, 1);
+using Payload = std::vector<uint8_t>;
+
+class Packets {
+ public:
+  void Add(const rvt::Route& route, size_t size, size_t count = 1) {
+    while (count-- > 0) {
+      Payload& payload = payloads.emplace_back(size, static_cast<uint8_t>(payloads.size()));
+      list.push_back({payload, route});
+    }
+  }
+
+  std::vector<Payload> payloads;
+  std::vector<rvt::OutgoingPacket> list;
+};
+
+size_t RunOf(std::initializer_list<std::pair<size_t, size_t>> sizes_and_counts) {
+  Packets packets;
+  for (const auto& [size, count] : sizes_and_counts) packets.Add({}, size, count);
+  return LengthOfRun(packets.list);
+}
+
+TEST(Run, EndsBeforeALongerPacketAndAfterAShorterOne) {
+  EXPECT_EQ(RunOf({{100, 3}, {104, 1}}), 3U);
+  EXPECT_EQ(RunOf({{100, 3}, {20, 2}}), 4U);
+}
+
+TEST(Run, FitsOneDatagramAndOneRoute) {
+  EXPECT_EQ(RunOf({{20, 100}}), 64U);
+  EXPECT_EQ(RunOf({{rvt::kMaxPacketBytes, 20}}), 15U);
+  Packets packets;
+  packets.Add({}, 20, 2);
+  packets.Add({.destination = {kLoopback, 1}}, 20);
+  EXPECT_EQ(LengthOfRun(packets.list), 2U);
+}
+
+// The parameter says whether offloads are on.
+class Udp : public testing::TestWithParam<bool>, protected PacketSink {
+ protected:
+  rvt::Endpoint Open() { return {kLoopback, static_cast<uint16_t>(link->OpenPort(0))}; }
+
+  void ReceiveUntil(size_t count) {
+    pollfd input = {link->descriptor(), POLLIN};
+    while (routes.size() < count && poll(&input, 1, 30'000) == 1) link->Receive(*this);
+  }
+  void OnPackets(std::span<const rvt::IncomingPacket> packets) override {
+    for (const auto& [bytes, route] : packets) {
+      payloads.emplace_back(bytes.begin(), bytes.end());
+      routes.push_back(route);
+    }
+  }
+  void OnUnreachable(const rvt::Route& route, rvt::Bytes) override { unreachable.push_back(route); }
+
+  std::unique_ptr<Link> link = MakeUdpLink({.offloads = GetParam()});
+  std::vector<Payload> payloads;
+  std::vector<rvt::Route> routes;
+  std::vector<rvt::Route> unreachable;
+};
+
+TEST_P(Udp, RaggedBatchArrivesWholeAndInOrder) {
+  const rvt::Route route = {Open(), Open()};
+  Packets packets;
+  packets.Add(route, 20, 70);
+  packets.Add(route, rvt::kMaxPacketBytes, 17);
+  for (size_t size = 16; size < 300; size += 4) packets.Add(route, size);
+  link->Send(packets.list);
+  ReceiveUntil(packets.list.size());
+  EXPECT_EQ(payloads, packets.payloads);
+  EXPECT_EQ(routes, std::vector(packets.list.size(), route));
+}
+
+TEST_P(Udp, ClosedPortIsReportedAndCostsNoOtherPacket) {
+  const rvt::Route open = {Open(), Open()};
+  const rvt::Route closed = {open.source, Open()};
+  link->ClosePort(closed.destination.port);
+  Packets packets;
+  for (const rvt::Route& route : {closed, open, closed, open}) packets.Add(route, 64);
+  link->Send(packets.list);
+  ReceiveUntil(2);
+  while (link->Receive(*this)) continue;
+  EXPECT_EQ(routes, std::vector(2, open));
+  EXPECT_EQ(unreachable, std::vector(2, closed));
+}
+
+TEST_P(Udp, TakenPortIsRefused) { EXPECT_EQ(link->OpenPort(Open().port), -EADDRINUSE); }
+
+INSTANTIATE_TEST_SUITE_P(Offloads, Udp, testing::Bool());
+
+}  // namespace
+}  // namespace softrvt::provider

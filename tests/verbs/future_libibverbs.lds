@@ -1,0 +1,3 @@
+IBVERBS_PRIVATE_98 {
+  global: *verbs_*; ibv_*;
+};
