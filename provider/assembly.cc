@@ -38,13 +38,12 @@ class Recording final : public Component {
   std::unique_ptr<trace::Recorder> recorder_;
 };
 
-// Sends the packets that faults have held back, when they are due and before the process ends.
+// Sends the packets that faults have held back, when they are due.
 class HeldPackets final : public Component {
  public:
   explicit HeldPackets(FaultyLink& link) : link_(link) {}
   rvt::Time NextDeadline() const override { return link_.NextDeadline(); }
   void RunTimers() override { link_.Send({}); }
-  void OnStopped() override { link_.SendAllHeld(); }
 
  private:
   FaultyLink& link_;

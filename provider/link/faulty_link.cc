@@ -15,13 +15,18 @@ void FaultyLink::Send(std::span<const rvt::OutgoingPacket> packets) {
   inner_->Send(injector_.Apply(outgoing_, Now()));
 }
 
+void FaultyLink::Drain() {
+  inner_->Send(injector_.Flush());
+  inner_->Drain();
+}
+
 bool FaultyLink::Receive(PacketSink& sink) {
   DeafSink deaf;
   return inner_->Receive(injector_.BlocksIncoming(Now()) ? deaf : sink);
 }
 
 void FaultyLink::ClosePort(uint16_t port) {
-  SendAllHeld();  // some may be from this port, and could not leave later
+  Drain();  // held packets may be from this port, and could not leave later
   inner_->ClosePort(port);
 }
 

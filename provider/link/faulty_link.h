@@ -18,9 +18,9 @@ class FaultyLink final : public Link, private sim::FaultListener {
 
   // Packets that are held back leave in a Send at or after this time, which may have no others.
   rvt::Time NextDeadline() const { return injector_.NextDeadline(); }
-  void SendAllHeld() { inner_->Send(injector_.Flush()); }
 
   void Send(std::span<const rvt::OutgoingPacket> packets) override;
+  void Drain() override;
   bool Receive(PacketSink& sink) override;
 
   int OpenPort(uint16_t port) override { return inner_->OpenPort(port); }

@@ -25,6 +25,8 @@ class Link {
 
   // Each packet leaves from the port of its route's source. One that cannot be sent is lost.
   virtual void Send(std::span<const rvt::OutgoingPacket> packets) = 0;
+  // Waits a bounded time for packets that Send has only queued, before the process ends.
+  virtual void Drain() {}
   // Hands over a bounded amount of what has arrived, without waiting. False if there was nothing.
   // The sink may call any other method.
   virtual bool Receive(PacketSink& sink) = 0;

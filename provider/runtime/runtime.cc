@@ -106,6 +106,7 @@ void Runtime::Stop() {
   engine_.SayFarewell();
   for (const auto& component : components_) component->OnExit();
   Transmit();
+  link_->Drain();
   for (const auto& component : components_) component->OnStopped();
 }
 

@@ -30,9 +30,12 @@ def test_between_two_hosts(two_hosts):
     check_bytes(*two_hosts(1500), LINK)
 
 
-def test_each_transport_and_a_sleeping_target(host):
-    cases = "--gtest_filter=Transfers.*:Channels.*:Progress.OneSided*:Progress.Idle*"
-    host.run(["verbs_cases", cases], LINK)
+def test_each_transport_and_progress(host):
+    host.run(["verbs_cases", "--gtest_filter=Transfers.*:Channels.*:Progress.*"], LINK)
+
+
+def test_queued_packets_leave_before_exit(host):
+    host.run(["verbs_cases", "--gtest_filter=Progress.LastAck*"], ["--link", "libfabric:sockets"])
 
 
 def test_connection_manager(host):

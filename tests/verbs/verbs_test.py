@@ -9,7 +9,7 @@ from tests.harness import run_pair
 
 def test_every_case(host):
     process = host.run(["verbs_cases"])
-    assert process.total("tid_write_segments") > 0
+    assert len(process.stats) == 3, "each forked child has a device, and counters, of its own"
 
 
 @pytest.mark.parametrize("options", [

@@ -6,6 +6,7 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -30,6 +31,7 @@ constexpr size_t kSendsInFlight = 256;
 constexpr size_t kCompletionsPerRead = 32;
 constexpr size_t kMaxPeers = 4096;
 constexpr int kSendAttempts = 1000;
+constexpr rvt::Duration kDrainPatience = std::chrono::milliseconds(250);
 // The udp provider leaves its sockets' buffers at Linux's default, and offers no way to ask.
 constexpr size_t kReceiveBufferBytes = 212'992;
 
@@ -93,6 +95,7 @@ class FabricLink final : public Link {
   int OpenPort(uint16_t port) override;
   void ClosePort(uint16_t port) override;
   void Send(std::span<const rvt::OutgoingPacket> packets) override;
+  void Drain() override;
   bool Receive(PacketSink& sink) override;
   int descriptor() const override { return descriptor_; }
   size_t max_packet_bytes() const override { return info_->ep_attr->max_msg_size - kPrefixBytes; }
@@ -101,6 +104,7 @@ class FabricLink final : public Link {
  private:
   int FindProvider(const std::string& provider);
   int OpenEndpoint(uint16_t port, Owned<fid_ep>& endpoint);
+  void ReapSends();
   fi_addr_t PeerOf(const rvt::Endpoint& endpoint);
   bool TrySend(fid_ep* endpoint, fi_addr_t peer, const rvt::OutgoingPacket& packet);
 
@@ -191,6 +195,7 @@ int FabricLink::OpenPort(uint16_t wanted) {
 void FabricLink::ClosePort(uint16_t port) {
   auto closed = ports_.extract(port);
   if (!closed) return;
+  Drain();
   Port& gone = closed.mapped();
   for (Message& message : std::span(gone.receives.get(), kReceivesPerPort))
     message.endpoint = nullptr;
@@ -218,12 +223,21 @@ void FabricLink::Send(std::span<const rvt::OutgoingPacket> packets) {
     for (int attempt = 0; !TrySend(port->second.endpoint.get(), peer, packet); ++attempt) {
       if (attempt == kSendAttempts) return;
       if (attempt > 0) sched_yield();
-      fi_cq_msg_entry entries[kCompletionsPerRead];
-      for (const fi_cq_msg_entry& entry : Read(sent_.get(), entries)) {
-        if (entry.op_context) free_sends_.push_back(static_cast<Message*>(entry.op_context));
-      }
+      ReapSends();
     }
   }
+}
+
+void FabricLink::ReapSends() {
+  fi_cq_msg_entry entries[kSendsInFlight];
+  for (const fi_cq_msg_entry& entry : Read(sent_.get(), entries)) {
+    if (entry.op_context) free_sends_.push_back(static_cast<Message*>(entry.op_context));
+  }
+}
+
+void FabricLink::Drain() {
+  const rvt::Time end = Now() + kDrainPatience;
+  for (ReapSends(); free_sends_.size() < kSendsInFlight && Now() < end; ReapSends()) usleep(100);
 }
 
 // False if it is worth trying again once some sends have finished.
