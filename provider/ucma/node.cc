@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -166,28 +167,22 @@ class File final : public shim::OpenFile {
   int GetEvent(const Call& call) {
     const uint64_t address = call.As<rdma_ucm_get_event>().response;
     if (address == 0) return EFAULT;
+    const bool blocking = !(fcntl(call.fd, F_GETFL) & O_NONBLOCK);
     while (true) {
-      bool is_virtual = false;
+      bool virtual_time = false;
       {
         const Runtime::Lock lock(runtime_);
-        is_virtual = runtime_.link().descriptor() < 0;
         rdma_ucm_event_resp response;
         if (service_.TakeEvent(channel_, call.fd, response)) return call.Reply(address, response);
-        if (IsBlocking(call.fd)) runtime_.HandOver();
+        if (blocking) runtime_.HandOver();
+        virtual_time = runtime_.link().descriptor() < 0;
       }
-      if (is_virtual) AdvanceVirtualTime(call.fd);
+      // There is no progress thread then. The shim's poll() moves the clock and finds deadlocks.
+      pollfd entry = {call.fd, POLLIN};
+      if (virtual_time && poll(&entry, 1, blocking ? -1 : 0) < 0) return errno;
       if (const int error = Channel::Wait(call.fd)) return error;
     }
   }
-
-  // A virtual link has no progress thread. Its clock moves in the shim's poll, which also reports a
-  // wait that can never end.
-  static void AdvanceVirtualTime(int fd) {
-    pollfd readable = {fd, POLLIN};
-    TEMP_FAILURE_RETRY(poll(&readable, 1, IsBlocking(fd) ? -1 : 0));
-  }
-
-  static bool IsBlocking(int fd) { return !(fcntl(fd, F_GETFL) & O_NONBLOCK); }
 
   Runtime& runtime_;
   Service& service_;

@@ -10,7 +10,7 @@
 #include <csignal>
 #include <filesystem>
 #include <string>
-#include <vector>
+#include <string_view>
 
 namespace {
 
@@ -40,7 +40,7 @@ Event Expect(rdma_event_channel* channel, rdma_cm_event_type type) {
 }
 
 // With a QP number of the caller's, librdmacm needs no QP.
-rdma_conn_param With(const std::string& data) {
+rdma_conn_param With(std::string_view data) {
   return {.private_data = data.data(),
           .private_data_len = static_cast<uint8_t>(data.size()),
           .responder_resources = 2,
@@ -170,9 +170,9 @@ TEST_F(RdmaCm, MigrationTakesUnreadEventsAlong) {
 TEST_F(RdmaCm, ConnectionOutlivesItsListenerAndFreesThePort) {
   rdma_cm_id* active = Connect();
   rdma_cm_id* passive = Accept(server);
+  ASSERT_EQ(rdma_destroy_id(listener), 0);
   Confirm();
   Expect(server, RDMA_CM_EVENT_ESTABLISHED);
-  ASSERT_EQ(rdma_destroy_id(listener), 0);
   const int rival = socket(AF_INET, SOCK_DGRAM, 0);
   EXPECT_EQ(bind(rival, Loopback(port), sizeof address), 0);
   close(rival);
@@ -241,6 +241,16 @@ TEST_F(RdmaCm, ManyConnectionsTakeNoDescriptors) {
     Expect(server, RDMA_CM_EVENT_ESTABLISHED);
   }
   EXPECT_EQ(count(), before);
+}
+
+TEST_F(RdmaCm, SynchronousConnectToNobodyIsRefused) {
+  ASSERT_EQ(rdma_destroy_id(listener), 0);
+  rdma_cm_id* id = NewId(nullptr);
+  ASSERT_EQ(rdma_resolve_addr(id, nullptr, Loopback(port), 1000), 0);
+  ASSERT_EQ(rdma_resolve_route(id, 1000), 0);
+  rdma_conn_param parameters = With("");
+  EXPECT_EQ(ErrnoOf(rdma_connect(id, &parameters)), ECONNREFUSED);
+  EXPECT_EQ(rdma_destroy_id(id), 0);
 }
 
 TEST_F(RdmaCm, RefusesMulticast) {

@@ -1,4 +1,4 @@
-"""Stock programs that connect through rdma_cm, or through middleware. docs/clients.md lists them."""
+"""Stock programs that connect through rdma_cm or middleware. docs/clients.md lists them."""
 
 import pathlib
 import subprocess
@@ -108,7 +108,8 @@ def test_qperf(host, faults, test):
     port = host.free_port()
     server = host.start(["qperf", "-lp", port], faults)
     host.wait_for_port(server, port)
-    client = host.run(["qperf", "127.0.0.1", "-lp", port, "-t", 1, "-to", 60, *test, "quit"], faults)
+    line = ["qperf", "127.0.0.1", "-lp", port, "-t", 1, "-to", 60, *test, "quit"]
+    client = host.run(line, faults)
     check_traffic([server.finish(), client], faults, send=10, cm=3 * ("-cm1" in test))
 
 
@@ -125,12 +126,13 @@ def test_fi_pingpong(lan_host, faults, provider, endpoint):
 
 @with_and_without_loss
 @pytest.mark.parametrize("test, kind", [
-    (["-t", "put_lat", "-x", "rc_verbs", "-d", "softrvt0:1"], "write"), (["-t", "tag_lat"], "send")],
-    ids=["put_lat", "tag_lat"])
+    (["-t", "put_lat", "-x", "rc_verbs", "-d", "softrvt0:1"], "write"),
+    (["-t", "tag_lat"], "send")], ids=["put_lat", "tag_lat"])
 def test_ucx_perftest(host, faults, test, kind):
     port = host.free_port()
     line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "UCX_RC_TIMEOUT=20ms", "ucx_perftest", "-p", port]
-    pair = run_pair(host, line, host, line + ["127.0.0.1", "-n", 200, "-w", 10, *test], port, faults)
+    client = line + ["127.0.0.1", "-n", 200, "-w", 10, *test]
+    pair = run_pair(host, line, host, client, port, faults)
     check_traffic(pair, faults, ack=1, **{kind: 400})
 
 

@@ -20,6 +20,13 @@ def test_library_calls_in_one_process(host):
     host.run(["rdma_cm_calls"])
 
 
+def test_library_calls_in_virtual_time_under_loss(host):
+    real_world = "*PeerThatExits*:*Signal*:*FreesThePort"
+    calls = host.run(["rdma_cm_calls", f"--gtest_filter=-{real_world}"],
+                     ["--virtual", "--loss", "5%", "--seed", 1])
+    assert calls.total("packets_dropped_by_fault") > 100
+
+
 def test_no_listener_is_rejected(host):
     client = host.run(rping(host.free_port(), "-c"), status=None, timeout=30)
     assert "RDMA_CM_EVENT_REJECTED, error 8" in client.stderr
