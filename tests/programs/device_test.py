@@ -55,8 +55,8 @@ def test_output_that_cannot_be_written_fails_the_run(host):
 
 
 def test_only_rules_that_fired_in_no_process_are_reported(host):
-    process = host.run(["sh", "-c", pingpong_script(host)],
-                       ["--seed", 1, "--fault", "drop 2nd send", "--fault", "drop 1st read-response"])
+    rules = ["--fault", "drop 2nd send", "--fault", "drop 1st read-response"]
+    process = host.run(["sh", "-c", pingpong_script(host)], rules + ["--seed", 1])
     assert process.total("packets_dropped_by_fault") > 0
     [report] = process.stderr.splitlines()
     assert "read-response" in report and "never fired" in report

@@ -33,8 +33,8 @@ def test_main_job_runs_from_the_package(host, packages, kind, unpack, softrvt):
     _, client = run_pair(host, line, host, line + ["127.0.0.1"], line[-1],
                          ["--loss", "1%", "--seed", 7])
     assert client.total("tid_writes") >= 15
-    version = re.fullmatch(r"softrvt (\d+\.\d+\.\d+)\n", host.execute(["softrvt", "--version"]).stdout)
-    assert version[1] in packages[kind].name
+    version = host.execute(["softrvt", "--version"]).stdout
+    assert re.fullmatch(r"softrvt (\d+\.\d+\.\d+)\n", version)[1] in packages[kind].name
     assert "FAILED" not in host.execute(["softrvt", "doctor"]).stdout
 
 
@@ -60,8 +60,8 @@ def test_manual_page_has_every_command_and_option(host, prefix):
     commands = re.findall(r"^  (\w+)", listing, re.M)
     assert "run" in commands
     for command in commands:
-        section = page.stdout.partition(f"\n   softrvt {command}\n")[2].partition("\n   softrvt ")[0]
-        assert section
+        [section] = [part for part in page.stdout.split("\n   softrvt ")
+                     if part.startswith(command + "\n")]
         help_text = host.execute(["softrvt", command, "--help"]).stdout
         for option in re.findall(r"^  (?:-\w,)?(--[\w-]+)", help_text, re.M):
             assert option == "--help" or option in section, (command, option)

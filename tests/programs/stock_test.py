@@ -1,7 +1,7 @@
 """Debian's own verbs programs, unmodified, with the server and the client as separate processes."""
 
+import os
 import re
-import signal
 
 import pytest
 
@@ -107,8 +107,8 @@ def test_between_two_hosts(two_hosts, link_mtu, path_mtu, options):
 def test_between_two_hosts_whose_interfaces_have_no_offloads(two_hosts):
     hosts = two_hosts(1500)
     for host in hosts:
-        host.administer("ethtool", "-K", "eth0", "tx", "off", "rx", "off", "sg", "off", "gso", "off",
-                        "gro", "off", "tx-udp-segmentation", "off")
+        for feature in ["tx-udp-segmentation", "gso", "gro", "sg", "tx", "rx"]:
+            host.administer("ethtool", "-K", "eth0", feature, "off")
     exchange(f"ib_write_bw -s {MEBIBYTE} -n 20", *hosts, LOSS)
 
 
@@ -124,8 +124,11 @@ def test_between_two_hosts_over_ipv6(two_hosts):
 
 @pytest.mark.parametrize("operation", ["send", "write", "read"])
 def test_busy_cores_exhaust_no_retries(host, operation):
-    spin = 'for i in $(seq $(nproc)); do timeout --foreground 120 sh -c "while :; do :; done" & done'
-    load = host.spawn(["sh", "-c", spin + "; wait"])
-    exchange(f"ib_{operation}_bw -s {MEBIBYTE} -n 50", host)
-    assert load.status is None
-    load.signal(signal.SIGTERM)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])  # inherited by all that follows
+    try:
+        loads = [host.spawn(["timeout", 120, "sh", "-c", "while :; do :; done"]) for _ in range(2)]
+        exchange(f"ib_{operation}_bw -s {MEBIBYTE} -n 50", host)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert all(load.status is None for load in loads)
