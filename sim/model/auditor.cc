@@ -106,7 +106,12 @@ void Auditor::OnRegistered(rvt::MrId mr, rvt::Key, const rvt::MrAttributes&) {
 void Auditor::OnReference(const rvt::ReferenceChange& change) { memory_.OnReference(change); }
 
 void Auditor::OnTimerExpired(rvt::Qpn qpn, rvt::TimerKind timer) {
-  if (timer == rvt::TimerKind::kTidResource) ledger_.EndOf(qpn)->resource_timer_expired = true;
+  End& end = *ledger_.EndOf(qpn);
+  if (timer == rvt::TimerKind::kTidResource) {
+    end.resource_timer_expired = true;
+  } else if (timer != rvt::TimerKind::kRnr) {
+    CheckTimeout(ledger_, end);
+  }
 }
 
 void Auditor::Settle(rvt::Engine& engine, rvt::Cq& cq) {

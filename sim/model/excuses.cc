@@ -31,7 +31,8 @@ bool PeerMayRefuse(const Request& request) {
 
 // An attempt fails only if one of its packets, or of their answers, is disturbed, so each needs an
 // entry of its own in the fault log. Progress ends a row of failures: what was disturbed before it
-// can spoil only the attempt that was then under way.
+// can spoil only the attempt that was then under way, and one that finds the peer still
+// negotiating.
 size_t DisturbedAttemptsInARow(const Request& request) {
   const End& end = *request.end;
   rvt::Time start = request.first_sent;
@@ -44,7 +45,10 @@ size_t DisturbedAttemptsInARow(const Request& request) {
                                                     end.opfn_answered_at < end.acknowledged_at);
   const rvt::Time progress =
       std::max(end.advanced_at, ack_counts ? end.acknowledged_at : rvt::Time());
-  return std::min(end.faults->CountSince(start), 1 + end.faults->CountSince(progress));
+  const bool peer_lagged =
+      end.peer->opfn_asked_at != rvt::kNever && end.peer->opfn_answered_at >= progress;
+  return std::min(end.faults->CountSince(start),
+                  1 + peer_lagged + end.faults->CountSince(progress));
 }
 
 // Empty if it was deserved.
@@ -133,6 +137,17 @@ void CheckErrorState(Ledger& ledger, const End& end) {
   }
   ledger.Violate(Invariant::kNoFalseError,
                  end.Describe() + " went to the error state for no reason");
+}
+
+void CheckTimeout(Ledger& ledger, const End& end) {
+  if (end.peer->has_left()) return;
+  if (end.ended < end.started) {
+    const Request& oldest = *end.requests[end.ended];
+    if (KeyInDoubt(oldest) || DisturbedAttemptsInARow(oldest) > 0) return;
+  } else if (!end.faults->disturbances.empty()) {
+    return;
+  }
+  ledger.Violate(Invariant::kNoFalseError, end.Describe() + " timed out, with no packet disturbed");
 }
 
 bool MayWaitForEver(const End& end) {

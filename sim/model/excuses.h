@@ -11,6 +11,9 @@ void CheckReceiveFailure(Ledger& ledger, const Request& message, rvt::WcStatus s
 
 void CheckErrorState(Ledger& ledger, const End& end);
 
+// For a timer that waits for an answer. Otherwise retries would hide a lost wake-up.
+void CheckTimeout(Ledger& ledger, const End& end);
+
 // With no ACK timer, one lost packet may stall a QP for good (RC-35).
 bool MayWaitForEver(const End& end);
 

@@ -87,6 +87,7 @@ void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair) {
     const size_t index = ends_.size();
     End& end = ends_.emplace_back(End{.pair = &pair, .side = side, .faults = &faults});
     end.host = scenario.FindHost(pair.host(side)) - scenario.hosts.data();
+    end.host_tick = scenario.hosts[end.host].tick;
     end.peer = ends_.data() + (index ^ 1);
     if (!pair.reuses.empty()) {
       end.predecessor =

@@ -86,6 +86,7 @@ struct End {
   const PairSpec* pair = nullptr;
   Side side = Side::kFrom;
   HostIndex host = 0;
+  rvt::Duration host_tick{0};
   rvt::Qpn qpn{};
   End* peer = nullptr;
   End* predecessor = nullptr;  // whose QP it reuses

@@ -23,7 +23,7 @@ FaultLog& Wiretap::LogOf(const rvt::PacketTag& tag) {
 
 void Wiretap::NoteSent(End& sender, const rvt::PacketTag& tag) {
   if (tag.kind == PacketKind::kOpfnRequest) {
-    if (!tag.retransmission) sender.opfn_asked_at = ledger_.now();
+    sender.opfn_asked_at = std::min(sender.opfn_asked_at, ledger_.now());
     sender.opfn_answered_at = rvt::kNever;
   }
   while (sender.started < sender.posted && sender.requests[sender.started]->cid <= tag.work.cid) {
@@ -52,11 +52,13 @@ void Wiretap::OnLost(HostIndex, const rvt::OutgoingPacket& packet, Loss) {
   LogOf(packet.tag).disturbances.push_back(ledger_.now());
 }
 
-// On a link this slow, a request and its answer can miss the timeout with nothing lost.
+// With links or hosts this slow, a request and its answer can miss the timeout with nothing lost.
 void Wiretap::OnLaunched(HostIndex, const rvt::OutgoingPacket& packet, rvt::Time arrival) {
+  constexpr int kTurnsInLine = 16;
   const End* sender = ledger_.EndOf(packet.tag.qpn);
-  if (sender && sender->pair->timeout != 0 &&
-      arrival - ledger_.now() > rvt::AckTimeoutOf(sender->pair->timeout) / 4) {
+  if (!sender || sender->pair->timeout == 0) return;
+  arrival += kTurnsInLine * (sender->host_tick + sender->peer->host_tick);
+  if (arrival - ledger_.now() > rvt::AckTimeoutOf(sender->pair->timeout) / 4) {
     sender->faults->disturbances.push_back(arrival);
   }
 }

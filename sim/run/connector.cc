@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "sim/run/poster.h"
+
 namespace softrvt::sim {
 namespace {
 
@@ -40,7 +42,13 @@ Connector::Connector(Ledger& ledger, Node& node, HostIndex host, std::span<User>
 
 void Connector::Connect(User& user) {
   const End& end = user.end();
-  const cm::Request request{.service_id = static_cast<uint64_t>(end.peer - ledger_.ends().data()),
+  const uint64_t service_id = end.peer - ledger_.ends().data();
+  if (!end.reliable()) {
+    connections_[manager_.Resolve(EndpointOf(end.peer->host), {.service_id = service_id})] = {
+        &user};
+    return;
+  }
+  const cm::Request request{.service_id = service_id,
                             .qp = OfferOf(end),
                             .mtu_code = static_cast<uint8_t>(std::bit_width(end.pair->mtu / 256)),
                             .ack_timeout = end.pair->timeout,
@@ -65,7 +73,10 @@ cm::Admission Connector::Admit(uint64_t service_id, rvt::Bytes) {
 void Connector::OnEvent(const cm::Event& event) {
   using enum cm::EventKind;
   ledger_.NoteProgress();
-  if (event.kind == kRequest) return OnRequest(event.id, std::get<cm::Request>(event.body));
+  if (event.kind == kRequest)
+    return OnRequest(event.id, Callee(std::get<cm::Request>(event.body).service_id));
+  if (event.kind == kLookup)
+    return OnLookup(event.id, Callee(std::get<cm::Lookup>(event.body).service_id));
   const auto found = connections_.find(event.id);
   if (found == connections_.end()) {
     return ledger_.Violate(Invariant::kExactlyOnce, "a CM event for a connection that has ended");
@@ -81,22 +92,54 @@ void Connector::OnEvent(const cm::Event& event) {
     case kDisconnected:
       return Disconnect(*connection.user);
     case kTimeWaitOver:
-      connections_.erase(found);
-      return manager_.Destroy(event.id);
+      Forget(event.id);
+      return;
+    case kLookupReply:
+      return OnLookupReply(event.id, std::get<cm::LookupReply>(event.body));
     default:
-      return Abandon(event.id, event.kind == kRejected ? " was rejected" : " timed out");
+      return Abandon(event.id, event.kind == kRejected);
   }
 }
 
-void Connector::OnRequest(cm::Id id, const cm::Request& request) {
-  User& user = users_[request.service_id];
-  if (!requested_.insert(request.service_id).second) {
-    return ledger_.Violate(Invariant::kExactlyOnce,
-                           user.end().Describe() + " was asked twice for one connection");
+User& Connector::Callee(uint64_t service_id) {
+  User& user = users_[service_id];
+  if (!requested_.insert(service_id).second) {
+    ledger_.Violate(Invariant::kExactlyOnce,
+                    user.end().Describe() + " was asked twice for one connection");
   }
+  return user;
+}
+
+void Connector::OnRequest(cm::Id id, User& user) {
   connections_[id] = {&user};
+  if (user.end().pair->reject) {
+    node_.Expect(manager_.Reject(id, {}), "rejecting a connection");
+    return Forget(id).GiveUp();
+  }
   Configure(id, user);
   node_.Expect(manager_.Accept(id, {.qp = OfferOf(user.end())}), "accepting a connection");
+}
+
+void Connector::OnLookup(cm::Id id, User& user) {
+  const bool reject = user.end().pair->reject;
+  const cm::LookupReply found{.qpn = user.end().qpn, .qkey = kQkey};
+  node_.Expect(manager_.Answer(id, reject ? cm::LookupReply{cm::LookupStatus::kRejected} : found),
+               "answering a lookup");
+  manager_.Destroy(id);
+  if (reject) return user.GiveUp();
+  user.Connect(user.Attributes());
+  user.AllowSends();
+}
+
+void Connector::OnLookupReply(cm::Id id, const cm::LookupReply& reply) {
+  if (reply.status != cm::LookupStatus::kFound) return Abandon(id, /*rejected=*/true);
+  User& user = Forget(id);
+  if (user.end().pair->reject || reply.qpn != user.end().peer->qpn || reply.qkey != kQkey) {
+    ledger_.Violate(Invariant::kExactBytes,
+                    "the lookup of " + user.end().Describe() + " gave a wrong answer");
+  }
+  user.Connect(user.Attributes());
+  user.AllowSends();
 }
 
 // The handshake alone must carry what the scenario says of the QP.
@@ -122,13 +165,19 @@ void Connector::Establish(Connection& connection) {
   connection.user->AllowSends();
 }
 
-void Connector::Abandon(cm::Id id, const char* what) {
-  User& user = *connections_.extract(id).mapped().user;
-  if (ledger_.management_faults().disturbances.size() < kFewestAttempts) {
-    ledger_.Violate(Invariant::kNoFalseError, "the handshake of " + user.end().Describe() + what);
+User& Connector::Forget(cm::Id id) {
+  manager_.Destroy(id);
+  return *connections_.extract(id).mapped().user;
+}
+
+void Connector::Abandon(cm::Id id, bool rejected) {
+  User& user = Forget(id);
+  if (!(rejected && user.end().pair->reject) &&
+      ledger_.management_faults().disturbances.size() < kFewestAttempts) {
+    ledger_.Violate(Invariant::kNoFalseError, "the handshake of " + user.end().Describe() +
+                                                  (rejected ? " was rejected" : " timed out"));
   }
   user.GiveUp();
-  manager_.Destroy(id);
 }
 
 void Connector::CheckAllEnded() {

@@ -30,10 +30,14 @@ class Connector final : public rvt::cm::Client {
     bool disconnecting = false;
   };
 
-  void OnRequest(rvt::cm::Id id, const rvt::cm::Request& request);
+  User& Callee(uint64_t service_id);
+  void OnRequest(rvt::cm::Id id, User& user);
+  void OnLookup(rvt::cm::Id id, User& user);
+  void OnLookupReply(rvt::cm::Id id, const rvt::cm::LookupReply& reply);
+  User& Forget(rvt::cm::Id id);
   void Configure(rvt::cm::Id id, User& user);
   void Establish(Connection& connection);
-  void Abandon(rvt::cm::Id id, const char* what);
+  void Abandon(rvt::cm::Id id, bool rejected);
 
   Ledger& ledger_;
   Node& node_;

@@ -61,7 +61,8 @@ class Simulation {
     users_.reserve(ledger_.ends().size());
     for (End& end : ledger_.ends()) {
       users_.emplace_back(scenario, ledger_, nodes_[end.host], end);
-      longest_timeout_ = std::max(longest_timeout_, rvt::AckTimeoutOf(end.pair->timeout));
+      const uint8_t timeout = end.pair->timeout;
+      longest_timeout_ = std::max(longest_timeout_, timeout == 0 ? 1s : rvt::AckTimeoutOf(timeout));
     }
     for (const End& end : ledger_.ends()) {
       if (!end.pair->cm) continue;

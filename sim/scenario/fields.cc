@@ -196,6 +196,7 @@ std::vector<Field> FieldsOf(PairSpec& pair) {
           Count("max_rd_atomic", pair.max_rd_atomic, 1, rvt::kMaxRdAtomic),
           Flag("srq", pair.srq),
           Flag("cm", pair.cm),
+          Flag("reject", pair.reject),
           Label("reuses", pair.reuses)};
 }
 

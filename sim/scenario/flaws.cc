@@ -50,7 +50,8 @@ Verdict Check(const Scenario& scenario, const PairSpec& pair) {
   if (scenario.FindPair(pair.name) != &pair) return Complaint{"name", "a name of its own"};
   if (Verdict verdict = CheckHostName(scenario, "from", pair.from)) return verdict;
   if (Verdict verdict = CheckHostName(scenario, "to", pair.to)) return verdict;
-  if (pair.cm && pair.type != QpType::kRc) return Complaint{"cm", "false, unless the type is rc"};
+  if (pair.cm && pair.type == QpType::kUc) return Complaint{"cm", "false on UC"};
+  if (pair.reject && !pair.cm) return Complaint{"reject", "false without cm"};
   if (pair.reuses.empty()) return std::nullopt;
   const PairSpec* old = scenario.FindPair(pair.reuses);
   const bool first_heir =

@@ -26,6 +26,7 @@ class Generator {
     rnr_timer_ = random_.Between(8, 24);
     favours_tid_ = random_.Chance(0.5);
     scarce_ = random_.Chance(0.5);
+    late_receives_ = random_.Chance(0.3);
   }
 
   Scenario Generate() && {
@@ -34,10 +35,10 @@ class Generator {
     for (int i = random_.Pick({1, 1, 2, 2, 3, 4}); i > 0; --i) AddPair();
     if (random_.Chance(0.1)) AddHeir();
     ChooseOperations();
-    const int requests = random_.Between(1, random_.Chance(0.1) ? 80 : 24);
+    const int requests = random_.Between(1, random_.Pick({8, 24, 24, 48, 48, 120}));
     for (int i = 0; i < requests; ++i) AddWork();
-    if (random_.Chance(0.06)) AddDefect();
-    if (random_.Chance(0.12)) AddUpset();
+    if (random_.Chance(0.05)) AddDefect();
+    if (random_.Chance(0.1)) AddUpset();
     if (random_.Chance(0.08)) AddEvent(Upset::kPause);
     if (random_.Chance(0.92)) AddFaults();
     if (random_.Chance(0.08)) AddPartition();
@@ -102,11 +103,13 @@ class Generator {
     pair.psn = SomePsn();
     pair.peer_psn = SomePsn();
     pair.timeout = timeout_ + random_.Below(2);
-    pair.retry_count = random_.Chance(0.12) ? random_.Below(7) : 7;
-    pair.rnr_retry = random_.Chance(0.15) ? random_.Below(7) : 7;
+    pair.retry_count = random_.Chance(0.08) ? random_.Below(7) : 7;
+    pair.rnr_retry =
+        random_.Chance(late_receives_ ? 0.2 : 0.5) ? random_.Below(random_.Pick({2, 7})) : 7;
     pair.min_rnr_timer = rnr_timer_;
     pair.max_rd_atomic = random_.Pick({1, 2, 4, 16, 16});
-    pair.cm = pair.type == QpType::kRc && random_.Chance(0.1);
+    pair.cm = pair.type != QpType::kUc && random_.Chance(0.1);
+    pair.reject = pair.cm && random_.Chance(0.03);
   }
 
   void AddPair() {
@@ -140,7 +143,6 @@ class Generator {
       operations_.insert(operations_.end(), 3, random_.Pick({kWrite, kWrite, kRead}));
     }
     uses_windows_ = random_.Chance(0.15);
-    late_receives_ = random_.Chance(0.3);
     fence_chance_ = random_.Pick({0.0, 0.05, 0.4});
   }
 
@@ -208,7 +210,10 @@ class Generator {
 
   void AddWork() {
     const PairSpec& pair = OneOf(scenario_.pairs);
-    if (random_.Chance(0.15)) clock_ += SomePause();
+    // TID RDMA needs a first exchange, and then the time to negotiate.
+    const bool negotiating = favours_tid_ && scenario_.work.size() == scenario_.pairs.size();
+    if (random_.Chance(negotiating ? 0.8 : 0.15))
+      clock_ += SomePause() + (negotiating ? 50us : 0us);
     WorkSpec work{.qp = pair.name, .side = SomeSide(), .at = clock_};
     work.operation = SomeOperation(pair.type);
     work.signaled = random_.Chance(0.7);
@@ -230,14 +235,14 @@ class Generator {
     WorkSpec bind = by_owner;
     bind.operation = kBindWindow;
     bind.offset = use.offset;
-    bind.sizes = {static_cast<uint32_t>(use.length() - (use.length() > 1 && random_.Chance(0.02)))};
+    bind.sizes = {static_cast<uint32_t>(use.length() - (use.length() > 1 && random_.Chance(0.01)))};
     bind.window_type = random_.Pick({1, 2, 2});
     scenario_.work.push_back(bind);
     scenario_.work.push_back(use);
     if (bind.window_type == 1 || random_.Chance(0.3)) return;
 
     WorkSpec invalidation = by_owner;
-    if (random_.Chance(0.15)) {
+    if (random_.Chance(0.1)) {
       invalidation.operation = kLocalInvalidate;
       invalidation.at += 4 * SomePause();
     } else {
@@ -247,7 +252,7 @@ class Generator {
     }
     invalidation.fenced = random_.Chance(0.9);
     scenario_.work.push_back(invalidation);
-    if (random_.Chance(0.04)) scenario_.work.push_back(use);
+    if (random_.Chance(0.02)) scenario_.work.push_back(use);
   }
 
   void AddDefect() {
@@ -293,6 +298,7 @@ class Generator {
       faults.burst = random_.Pick({0.005, 0.02});
       faults.burst_packets = random_.Between(2, 8);
     }
+    if (random_.Chance(0.15)) faults.stale = 0.5;
     faults.stale_delay = random_.Pick<Duration>({10us, 50us, 500us, 3 * ack_timeout()});
     faults.heal = rvt::Time(clock_ + UpTo(40 * ack_timeout()));
   }
@@ -314,8 +320,9 @@ class Generator {
   uint8_t rnr_timer_;
   bool favours_tid_;
   bool scarce_;
+  bool late_receives_;
   bool uses_windows_ = false;
-  bool late_receives_ = false;
+
   double fence_chance_ = 0;
   std::vector<rvt::Operation> operations_;
   Duration clock_{0};

@@ -41,8 +41,9 @@ struct PairSpec {
   uint8_t min_rnr_timer = 12;
   uint8_t max_rd_atomic = rvt::kMaxRdAtomic;
   bool srq = false;
-  bool cm = false;     // connects, and in the end disconnects, through the connection manager
-  std::string reuses;  // an earlier pair, whose QPs it resets and takes once they are idle
+  bool cm = false;      // connects, and in the end disconnects, through the connection manager
+  bool reject = false;  // `to` refuses that connection
+  std::string reuses;   // an earlier pair, whose QPs it resets and takes once they are idle
 
   const std::string& host(Side side) const { return side == Side::kFrom ? from : to; }
 };
