@@ -2,7 +2,7 @@
 "use strict";
 
 const ROW = 19, SILENT_ROW = 7, HEADING = 26, COLUMNS = 240, CHARACTER = 7.3;
-const BAR = 7, MAX_BAR_SLOTS = 12, MAX_NOTE = 60;
+const BAR = 7, MAX_BAR_SLOTS = 12, MAX_LABEL = 72, ARROW = 190;
 const QUIET = 1, MEMORY = 3, TIMER = 5, FAILURE = 6;
 
 const byId = (id) => document.getElementById(id);
@@ -32,23 +32,25 @@ function layOutBars(height) {
   });
 }
 
-// The first lane has its bars and notes on its left, and the others on their right.
+function labelOf(row) {
+  const fate = arrows[row.arrow]?.fate;
+  return fate ? `${row.text}: ${fate}` : row.text ?? "";
+}
+
+// The first lane has its bars and words on its left, and the others on their right, so that between
+// two lanes there are only arrows.
 function layOutLanes() {
-  let label = 30;
-  for (const lane of lanes) lane.note = lane.title.length / 2;
+  for (const lane of lanes) lane.characters = lane.title.length / 2;
   for (const row of rows) {
-    const length = (row.text ?? "").length + 2, lane = lanes[row.lane];
-    if (row.arrow === undefined) lane.note = Math.max(lane.note, length);
-    else label = Math.max(label, length + (arrows[row.arrow].fate ?? "").length);
+    lanes[row.lane].characters = Math.max(lanes[row.lane].characters, labelOf(row).length);
   }
   let x = COLUMNS;
   lanes.forEach((lane, index) => {
     lane.side = index === 0 && lanes.length > 1 ? -1 : 1;
     lane.gutter = 10 + lane.slots.length * BAR;
-    const notes = lane.gutter + CHARACTER * (lane.side < 0 ? Math.min(lane.note, MAX_NOTE) : lane.note);
-    lane.x = lane.side < 0 ? x + notes : x;
-    const labels = index + 1 < lanes.length ? label * CHARACTER + 20 : 0;
-    x = lane.x + Math.max(labels, lane.side < 0 ? 0 : notes);
+    const words = lane.gutter + CHARACTER * Math.min(lane.characters, MAX_LABEL) + 10;
+    lane.x = lane.side < 0 ? x + words : x;
+    x = lane.x + (lane.side < 0 ? ARROW : Math.max(words, ARROW));
   });
   return x;
 }
@@ -88,10 +90,9 @@ function drawBar(bar, top) {
 
 function drawArrow(arrow, top) {
   const group = addGroup(arrow.row, arrow.lost ? `lost tone${FAILURE}` : `tone${arrow.row.tone}`);
-  const x1 = lanes[arrow.from].x, y1 = arrow.row.y - top + 4, target = lanes[arrow.to].x;
-  const side = Math.sign(target - x1) || 1;
-  const x2 = target === x1 ? x1 + 8 : arrow.lost ? target - side * 24 : target;
-  const ends = arrow.arrivals.map((row) => rows[row].y - top + 4);
+  const x1 = lanes[arrow.from].x, y1 = arrow.row.y - top, target = lanes[arrow.to].x;
+  const x2 = target === x1 ? x1 - 12 * lanes[arrow.from].side : arrow.lost ? (x1 + target) / 2 : target;
+  const ends = arrow.arrivals.map((row) => rows[row].y - top);
   for (const y2 of ends.length > 0 ? ends : [y1]) {
     add(group, "line", { x1, y1, x2, y2 });
     const turn = Math.atan2(y2 - y1, x2 - x1) * 180 / Math.PI;
@@ -108,13 +109,10 @@ function drawRow(row, top) {
   addText(group, 100, y + 4, -1, microseconds(row), `tone${QUIET}`);
   addText(group, 112, y + 4, 1, row.qp ?? "", `tone${QUIET}`);
   if (work) addText(group, 184, y + 4, 1, `${work.cq}:${work.cid}`, `tone${QUIET}`);
-  if (arrow) {
-    const x = lanes[arrow.from].x, side = Math.sign(lanes[arrow.to].x - x) || 1;
-    addText(group, x + side * 10, y, side, arrow.fate ? `${row.text}: ${arrow.fate}` : row.text);
-    return;
-  }
-  const lane = lanes[row.lane], side = row.text.length > MAX_NOTE ? 1 : lane.side;
-  addText(group, lane.x + side * lane.gutter, y + 4, side, row.text);
+  const lane = lanes[row.lane], label = labelOf(row);
+  const shown = label.length > MAX_LABEL ? `${label.slice(0, MAX_LABEL - 1)}\u2026` : label;
+  addText(group, lane.x + lane.side * lane.gutter, y + 4, lane.side, shown);
+  if (shown !== label) add(group, "title", {}, label);
   if (row.tone === TIMER) add(group, "path", { d: `M${lane.x - 5} ${y}l5-5 5 5-5 5z` });
 }
 

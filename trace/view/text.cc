@@ -8,7 +8,7 @@
 namespace softrvt::trace {
 namespace {
 
-constexpr size_t kNarrowestLane = 30, kWidestLane = 64;
+constexpr size_t kNarrowestLane = 30, kWidestLane = 80;
 constexpr size_t kArrowDecoration = 8;  // "|-- " and " ->|"
 
 // A trace may come from anywhere, and must not steer the terminal.

@@ -40,10 +40,6 @@ std::string NameOf(const Event& packet) {
   return opcode == "TID_ACK" ? "TID NAK" : "NAK (" + std::string(kReasons[aeth.code()]) + ")";
 }
 
-std::string FlowOf(const Event& packet) {
-  return to_string(packet.generation.value_or(0)) + ":" + to_string(packet.sequence);
-}
-
 std::string Range(const std::string& first, const std::string& last) {
   return first == last ? first : first + ".." + last;
 }
@@ -61,7 +57,8 @@ std::string DescribePackets(const Event& first, const Event& last, size_t count)
   if (first.generation && first.sequence == tid::FlowPsn::kResyncSequence) {
     text += " generation " + to_string(tid::Generation(*first.generation).Next().value());
   } else if (first.generation) {
-    text += " flow " + Range(FlowOf(first), FlowOf(last));
+    text += " flow " + to_string(*first.generation) + ":" +
+            Range(to_string(first.sequence), to_string(last.sequence));
   }
   if (count > 1) text += " x" + to_string(count);
   return text + (first.farewell ? " (farewell)" : first.retransmit ? " (again)" : "");
