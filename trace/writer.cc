@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include <algorithm>
 #include <charconv>
 
 #include "rvt/wire/icrc.h"
@@ -24,13 +23,11 @@ std::string ToText(const rvt::Endpoint& endpoint) {
   return (v4 ? ip : "[" + std::string(ip) + "]") + ":" + std::to_string(endpoint.port);
 }
 
-// Keys and QPNs have at most 8 digits, so a longer hexadecimal number is an address or a wr_id.
-std::string WithoutPointers(std::string text) {
+// The engine's messages give addresses and PSNs in hexadecimal.
+std::string WithoutHexadecimal(std::string text) {
   for (size_t at = 0; (at = text.find("0x", at)) != text.npos;) {
     at += 2;
-    const size_t digits =
-        std::min(text.find_first_not_of("0123456789abcdef", at), text.size()) - at;
-    if (digits > 8) text.replace(at, digits, "...");
+    text.replace(at, text.find_first_not_of("0123456789abcdef", at) - at, "...");
   }
   return text;
 }
@@ -262,7 +259,8 @@ void Writer::OnTimerExpired(rvt::Qpn qpn, rvt::TimerKind timer) {
 
 void Writer::OnProblem(const rvt::Problem& problem) {
   const std::string text(problem.text);
-  Begin("problem", problem.qpn, problem.work).Text("text", full() ? text : WithoutPointers(text));
+  Begin("problem", problem.qpn, problem.work)
+      .Text("text", full() ? text : WithoutHexadecimal(text));
   End();
 }
 
