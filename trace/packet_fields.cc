@@ -1,18 +1,9 @@
 #include "trace/packet_fields.h"
 
-#include "rvt/wire/bytes.h"
+#include "rvt/cm/mad.h"
 
 namespace softrvt::trace {
 namespace {
-
-const char* CmMessageName(rvt::Bytes mad) {
-  constexpr size_t kAttributeOffset = 16, kFirstAttribute = 0x10;
-  constexpr const char* kNames[] = {"REQ",  "MRA",  "REJ",      "REP",     "RTU",
-                                    "DREQ", "DREP", "SIDR_REQ", "SIDR_REP"};
-  if (mad.size() < kAttributeOffset + 2) return nullptr;
-  const size_t index = rvt::Load16(&mad[kAttributeOffset]) - kFirstAttribute;
-  return index < std::size(kNames) ? kNames[index] : nullptr;
-}
 
 PacketFields StandardFields(const rvt::Packet& packet) {
   const rvt::Header& header = packet.header;
@@ -24,7 +15,9 @@ PacketFields StandardFields(const rvt::Packet& packet) {
                       .ack_request = header.ack_request,
                       .payload_bytes = packet.payload.size(),
                       .psn = header.psn};
-  if (header.destination == rvt::kManagementQpn) fields.cm_message = CmMessageName(packet.payload);
+  if (header.destination == rvt::kManagementQpn) {
+    if (const auto message = rvt::cm::Decode(packet.payload)) fields.cm_message = Name(*message);
+  }
   if (info.aeth) fields.aeth = header.aeth;
   if (info.reth) fields.target = header.reth;
   if (info.atomic_eth && header.reth.address != tid::kOpfnAddress) {
