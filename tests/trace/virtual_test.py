@@ -1,0 +1,86 @@
+"""softrvt run --virtual."""
+
+import json
+
+import pytest
+
+DEADLOCK = 67
+FAULTS = ["--loss", "2%", "--dup", "2%", "--reorder", "2%", "--corrupt", "2%"]
+BLOCKING = ["read", "poll", "ppoll", "epoll"]
+
+
+def run(host, case, manner, options=(), seed=1, status=0):
+    """Returns the process and its trace."""
+    options = ["--virtual", "--seed", seed, "--trace", "trace", *options]
+    process = host.run(["both_ends", case, manner], options, status)
+    return process, (host.directory / "trace").read_bytes()
+
+
+def events(trace):
+    return [json.loads(line) for line in trace.splitlines()[1:]]
+
+
+@pytest.mark.parametrize("manner", ["spin"] + BLOCKING)
+def test_a_seed_replays_exactly(host, manner):
+    first, first_trace = run(host, "transfer", manner, FAULTS)
+    again, again_trace = run(host, "transfer", manner, FAULTS)
+    other, other_trace = run(host, "transfer", manner, FAULTS, seed=2)
+    assert first_trace == again_trace != other_trace
+    assert first.stdout == again.stdout != other.stdout  # a QPN and a key
+    for key in ("retransmits", "tid_write_segments", "packets_corrupted_by_fault"):
+        assert first.total(key) > 0
+
+
+def test_addresses_are_regions_and_psns_count_from_the_first(host):
+    records = events(run(host, "transfer", "spin")[1])
+    assert next(each for each in records if each["event"] == "send")["psn"] == 0
+    refused = [each for each in records if each["event"] == "post"][-1]
+    assert (refused["remote"]["mr"], refused["remote"]["offset"]) == (2, 1)
+
+
+@pytest.mark.parametrize("manner", ["spin"] + BLOCKING)
+def test_twenty_hours_of_retries_take_no_real_time(host, manner):
+    trace = run(host, "time-out", manner)[1]
+    assert events(trace)[-1]["t"] == 8 * (4096 << 31)
+    assert trace == run(host, "time-out", manner)[1]  # although the error's text names a PSN
+
+
+@pytest.mark.parametrize("manner", ["poll", "ppoll", "epoll"])
+def test_the_timeout_of_a_wait_is_virtual(host, manner):
+    assert events(run(host, "wait-an-hour", manner)[1])[-1]["t"] == 3600 * 10**9
+
+
+@pytest.mark.parametrize("manner", ["spin"] + BLOCKING)
+def test_a_wait_for_nothing_is_a_deadlock(host, manner):
+    process, trace = run(host, "no-sender", manner, status=DEADLOCK)
+    assert "deadlock" in process.stderr and "no packet is in flight" in process.stderr
+    assert events(trace)[-1]["event"] == "post"
+
+
+def test_endless_rnr_retries_are_a_deadlock(host):
+    process = host.run(["both_ends", "no-receiver", "read"], ["--virtual"], DEADLOCK)
+    assert "a receive that is never posted" in process.stderr
+
+
+@pytest.mark.parametrize("manner", ["spin", "read", "epoll"])
+def test_a_wait_that_another_thread_ends_is_no_deadlock(host, manner):
+    run(host, "thread", manner)
+
+
+def test_a_forked_child_has_other_qpns(host):
+    assert len(set(run(host, "fork", "spin")[0].stdout.splitlines())) == 2
+
+
+@pytest.mark.parametrize("client_seed", [1, 2])  # with the server's, it has the server's QPN
+def test_a_peer_in_another_process_is_refused(host, client_seed):
+    port = host.free_port()
+    line = ["ibv_rc_pingpong", "-g", 0, "-p", port]
+    server = host.start(line, ["--virtual", "--seed", 1])
+    host.wait_for_port(server, port)
+    host.run(line + ["127.0.0.1"], ["--virtual", "--seed", client_seed], status=1)
+    assert "is in another process" in server.finish(status=1).stderr
+
+
+def test_it_excludes_a_real_network(host):
+    line = ["softrvt", "run", "--virtual", "--addr", "127.0.0.1", "true"]
+    assert "--virtual" in host.execute(line, status=2).stderr
