@@ -89,7 +89,7 @@ void Checker::OnPosted(const rvt::Posted& posted) {
 void Checker::OnRetired(const rvt::Completion& completion) {
   Request* request = Find(completion.id);
   if (request == nullptr) return;
-  request->revokes = {};
+  request->retired = true;
   const bool success = completion.status == rvt::WcStatus::kSuccess;
   if (request->role == Role::kSource) {
     if (success && request->signaled && !request->buffers.empty()) {
@@ -162,7 +162,8 @@ void Checker::OnKeyInvalidated(rvt::Key key, rvt::Qpn by) {
   } else {
     for (const rvt::WorkId id : send_queues_[by]) {
       const Request& request = requests_[id];
-      if (IndexOf(request.revokes) == IndexOf(key)) death.at = request.posted_at;
+      if (!request.retired && IndexOf(request.revokes) == IndexOf(key))
+        death.at = request.posted_at;
     }
   }
   Bury(key, death);
@@ -281,6 +282,8 @@ void Checker::ReportDamage(Shadow::Damage damage, const Request& request, const 
   const bool unmapped = damage == Shadow::Damage::kUnmapped;
   const Kind kind = unmapped ? Kind::kMemoryUnmapped : KindOfChange(request.role);
   if (reported_.contains({kind, request.posted_at})) return;
+  // Nothing will reach it now, and registration caches unmap before they deregister.
+  if (unmapped && request.retired && !request.signaled) return;
 
   const bool source = request.role == Role::kSource;
   std::string text = std::string(source ? "the source of a " : "the target of a ") +

@@ -56,6 +56,7 @@ class Checker final : public rvt::Observer, public provider::MemoryDoor {
     rvt::Operation operation = rvt::Operation::kSend;
     Role role = Role::kSource;
     bool signaled = false;
+    bool retired = false;
     rvt::Key revokes{};                       // for an invalidation or a bind
     rvt::Time held_until = rvt::Time::min();  // it has succeeded, but the program cannot know yet
     const CallSite* posted_at = nullptr;
