@@ -1,0 +1,98 @@
+"""Debian's own programs under --check. docs/checker.md explains each kind that they are allowed."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.harness import run_pair
+
+SEND = "send-buffer-modified"
+RECEIVE = "recv-buffer-modified"
+DESTROY = "destroy-with-pending-sends"
+
+
+def check_pair(host, server, client, port, allowed, faults, protocol="tcp"):
+    """Both exit 0 with the errors among `allowed` suppressed, and find nothing else."""
+    report = host.directory / "report.jsonl"
+    options = ["--check", "--check-report", report, *faults]
+    if SEND in allowed:
+        options += ["--suppress", SEND]
+    for end in run_pair(host, server, host, client, port, options, protocol):
+        assert end.total("packets_received") > 0
+    assert {json.loads(line)["kind"] for line in report.read_text().splitlines()} <= set(allowed)
+
+
+with_and_without_loss = pytest.mark.parametrize(
+    "faults", [[], ["--loss", "1%", "--seed", 7]], ids=["clean", "lossy"])
+
+
+@with_and_without_loss
+@pytest.mark.parametrize("line, allowed", [
+    ("ibv_rc_pingpong", []),
+    ("ibv_rc_pingpong -e -N", []),
+    ("ibv_rc_pingpong -c", [RECEIVE]),
+    ("ibv_srq_pingpong", [DESTROY]),
+    *((f"ib_{operation}_{figure} -F", [])
+      for operation in ("send", "write", "read", "atomic") for figure in ("bw", "lat")),
+    ("ib_send_bw -F -b", []),
+    ("ib_write_bw -F -b -s 524288", []),
+], ids=str)
+def test_reliable_programs(host, line, allowed, faults):
+    port = host.free_port()
+    argv = [*line.split(), "-n", 100, "-p", port]
+    check_pair(host, argv, argv + [host.address], port, allowed, faults)
+
+
+@pytest.mark.parametrize("line", ["ibv_uc_pingpong", "ibv_ud_pingpong -g 0"])
+def test_unreliable_programs(host, line):
+    port = host.free_port()
+    argv = [*line.split(), "-n", 100, "-p", port]
+    check_pair(host, argv, argv + [host.address], port, [], [])
+
+
+@with_and_without_loss
+@pytest.mark.parametrize("server, client, allowed", [
+    ("rping -s -C 20 -V -a", "rping -c -C 20 -V -a", [SEND]),
+    ("ucmatose -b", "ucmatose -s", []),
+    ("rdma_server -s", "rdma_client -s", []),
+    ("rstream -I 5 -C 10 -S 4096 -b", "rstream -I 5 -C 10 -S 4096 -s", []),
+], ids=["rping", "ucmatose", "rdma_client", "rstream"])
+def test_rdma_cm_programs(host, server, client, allowed, faults):
+    port = host.free_port()
+    tail = [host.address, "-p", port]
+    check_pair(host, server.split() + tail, client.split() + tail, port, allowed, faults, "udp")
+
+
+def test_qperf(host):
+    port = host.free_port()
+    client = ["qperf", host.address, "-lp", port, "-t", 1, "-to", 60, "rc_lat", "rc_bw", "quit"]
+    check_pair(host, ["qperf", "-lp", port], client, port, [DESTROY], [])
+
+
+@pytest.mark.parametrize("provider, endpoint", [("verbs", "msg"), ("verbs;ofi_rxm", "rdm")])
+def test_fi_pingpong(two_hosts, provider, endpoint):
+    host = two_hosts(9000)[0]  # libfabric wants an interface besides loopback
+    port = host.free_port()
+    line = ["fi_pingpong", "-p", provider, "-e", endpoint, "-I", 100, "-S", 1024, "-c"]
+    check_pair(host, line + ["-B", port], line + ["-P", port, host.address], port, [], [])
+
+
+@pytest.mark.parametrize("size", [8, 4096])
+def test_ucx_perftest(host, size):
+    port = host.free_port()
+    line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "ucx_perftest", "-p", port]
+    client = line + [host.address, "-n", 100, "-w", 10, "-t", "tag_lat", "-s", size]
+    check_pair(host, line, client, port, [SEND, RECEIVE], [])
+
+
+def test_open_mpi_over_ucx(two_hosts):
+    host = two_hosts(9000)[0]
+    program = host.directory / "mpi_check"
+    subprocess.run(["mpicc", "tests/programs/rdma_cm/mpi_check.c", "-o", program], check=True)
+    program.chmod(0o755)
+    job = host.run(
+        ["mpirun", "-n", 2, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
+         "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
+         "-x", "UCX_TLS=rc_verbs,ud_verbs,self", program], ["--check", "--suppress", SEND])
+    assert job.stdout.count("is right") == 2 and job.total("bytes_received") >= 4 << 20
