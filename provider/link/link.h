@@ -39,6 +39,8 @@ class Link {
   virtual size_t max_packet_bytes() const = 0;
   // Whether a longer one still arrives, in fragments.
   virtual bool fragments() const { return false; }
+  // Whether packets of one route and size, and a shorter one after them, arrive together.
+  virtual bool joins_runs() const { return false; }
   // What one port can hold unread, as the kernel counts it.
   virtual size_t receive_buffer_bytes() const = 0;
 

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "provider/runtime/piggyback.h"
+
 namespace softrvt::provider {
 namespace {
 
@@ -73,6 +75,29 @@ TEST(Backoff, SpinnerYieldsAndSleepsOnlyInACrowd) {
   backoff.OnYielded(kStart + 101ms, kStart + 105ms);
   EXPECT_GT(CountSteps(backoff, kStart + 105ms, 1us, Backoff::Step::kSleep), 10);
   EXPECT_EQ(CountSteps(backoff, kStart + 1000ms, 1us, Backoff::Step::kSleep), 0);
+}
+
+TEST(Piggyback, AckPassesRequestsButNeverAResponse) {
+  uint8_t bytes[64] = {};
+  const auto kind_of_last = [&](rvt::PacketKind second) {
+    rvt::OutgoingPacket packets[] = {{{bytes, 20}, {}, {.kind = rvt::PacketKind::kAck}},
+                                     {bytes, {}, {.kind = second}}};
+    MoveAckBehindReply(packets);
+    return packets[1].tag.kind;
+  };
+  EXPECT_EQ(kind_of_last(rvt::PacketKind::kSend), rvt::PacketKind::kAck);
+  EXPECT_EQ(kind_of_last(rvt::PacketKind::kReadResponse), rvt::PacketKind::kReadResponse);
+  EXPECT_EQ(kind_of_last(rvt::PacketKind::kManagement), rvt::PacketKind::kManagement);
+
+  const uint8_t ack[] = {rvt::Raw(rvt::Opcode::kAck)};
+  const auto rides_behind = [&](rvt::Opcode first) {
+    bytes[0] = rvt::Raw(first);
+    const rvt::IncomingPacket packets[] = {{bytes}, {ack}};
+    return EndsWithRidingAck(packets);
+  };
+  EXPECT_TRUE(rides_behind(rvt::Opcode::kSendOnly));
+  EXPECT_FALSE(rides_behind(rvt::Opcode::kReadResponseOnly));
+  EXPECT_FALSE(rides_behind(rvt::Opcode::kAck));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include "provider/runtime/piggyback.h"
 #include "provider/runtime/runtime.h"
 
 namespace softrvt::provider {
@@ -11,6 +12,11 @@ namespace {
 // A timer must not expire over an answer that is already in the socket, but a flood must not keep
 // it from expiring either.
 constexpr int kMaxReadsBeforeTimers = 256;
+constexpr int kMaxReadsPerTurn = 16;
+
+bool IsLoneAck(rvt::PacketBatch& batch) {
+  return batch.packets().size() == 1 && batch.packets().front().tag.kind == rvt::PacketKind::kAck;
+}
 
 }  // namespace
 
@@ -63,9 +69,10 @@ bool Runtime::ReceiveAndRunTimers() {
 
 bool Runtime::Transmit() {
   bool sent = false;
-  while (engine_.HasOutput()) {
-    engine_.Transmit(batch_);
+  while (engine_.HasOutput() || !batch_.empty()) {
+    if (!batch_.full()) engine_.Transmit(batch_);
     if (batch_.empty()) break;
+    if (link_->joins_runs()) MoveAckBehindReply(batch_.packets());
     link_->Send(batch_.packets());
     batch_.Clear();
     sent = true;
@@ -96,7 +103,8 @@ size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
     const bool sent = Transmit();
     const bool received = ReceiveAndRunTimers();
     count = engine_.PollCq(cq, completions);
-    lock.HoldOutput(count > 0 && engine_.HasOutput() && coalescer_.OnDelivery());
+    if (count > 0 && engine_.HasOutput()) engine_.Transmit(batch_);
+    lock.HoldOutput(IsLoneAck(batch_) && coalescer_.OnDelivery());
 
     thread_.NotePoll();
     poll_watch_.OnPoll(now, count > 0);
@@ -154,6 +162,12 @@ ProgressThread::Plan Runtime::TakeTurn() {
   }
   thread_napping_ = poll_watch_.ThreadMayNap(now);
   if (thread_napping_) return {.nap = true};
+
+  // Reading on is cheaper than asking the kernel whether there is more.
+  for (int reads = 0; received && waiters_ == 0 && reads < kMaxReadsPerTurn; ++reads) {
+    engine_.SetTime(link_->Now());
+    if (!Progress()) break;
+  }
 
   // Waking for a timer that has since been stopped costs less than being woken for each new one.
   if (thread_deadline_ <= now) thread_deadline_ = rvt::kNever;

@@ -13,6 +13,24 @@
 #include "provider/runtime/pacing.h"
 
 namespace softrvt::provider {
+namespace {
+
+// Since Linux 6.12 a thread that asks for a short time slice runs as soon as it is woken, even on
+// the core of a thread that is spinning on memory for its work. Older kernels ignore the request.
+void AskForPromptWakeUps() {
+  struct {  // the first version of sched_attr, which glibc does not declare
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline_ns, period_ns;
+  } attributes = {};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  attributes.slice_ns = 100'000;  // the shortest allowed
+  if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
 
 bool WaitForInput(std::span<pollfd> descriptors, rvt::Duration timeout) {
   const lldiv_t parts = std::lldiv(std::max<int64_t>(timeout.count(), 0), std::nano::den);
@@ -72,6 +90,7 @@ void ProgressThread::BeginTurn() {
 }
 
 void ProgressThread::Run() {
+  AskForPromptWakeUps();
   for (;;) {
     const Plan plan = turn_();
     if (!plan.nap) {

@@ -5,6 +5,7 @@
 
 #include "provider/link/socket_address.h"
 #include "provider/runtime/log.h"
+#include "provider/runtime/piggyback.h"
 
 namespace softrvt::provider {
 namespace {
@@ -94,7 +95,13 @@ void Runtime::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
   if (owner) static_cast<EventTarget*>(owner)->OnAsyncEvent(event);
 }
 
-void Runtime::OnPackets(std::span<const rvt::IncomingPacket> packets) { engine_.Receive(packets); }
+void Runtime::OnPackets(std::span<const rvt::IncomingPacket> packets) {
+  if (EndsWithRidingAck(packets)) {
+    engine_.Receive(packets.last(1));
+    packets = packets.first(packets.size() - 1);
+  }
+  engine_.Receive(packets);
+}
 
 void Runtime::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
   for (const auto& component : components_) component->OnUnreachable(route, start);

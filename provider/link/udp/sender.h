@@ -22,6 +22,8 @@ class UdpSender {
   };
   explicit UdpSender(const Options& options) : options_(options) {}
 
+  bool segments() const { return options_.segmentation; }
+
   // Returns false if the socket reported an error, which may have left a report in its error queue.
   bool Send(int socket, std::span<const rvt::OutgoingPacket> packets);
 

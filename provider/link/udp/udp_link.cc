@@ -47,6 +47,7 @@ class UdpLink final : public Link {
   int descriptor() const override { return epoll_.get(); }
   size_t max_packet_bytes() const override { return max_packet_bytes_; }
   bool fragments() const override { return !options_.standard_roce; }
+  bool joins_runs() const override { return sender_->segments() && !options_.standard_roce; }
   size_t receive_buffer_bytes() const override { return receive_buffer_bytes_; }
 
  private:
