@@ -54,7 +54,7 @@ int RunSeeds(const Request& request, const provider::Settings& settings) {
 }
 
 int Run(Request& request) {
-  if (request.seeds && request.options.variables().contains(kSeedVariable)) {
+  if (request.seeds && request.options.given().seed) {
     return Fail(kExitUsage, "--seed and --seeds exclude each other");
   }
   provider::Settings settings = request.options.Apply();
@@ -66,7 +66,7 @@ int Run(Request& request) {
   if (request.seeds) return RunSeeds(request, settings);
   request.options.PickSeed(settings);
   const bool outer_run_collects =
-      !settings.output_directory.empty() && request.options.variables().empty();
+      !settings.output_directory.empty() && !HasOutputs(request.options.given());
   if (!HasOutputs(settings) || outer_run_collects) Execute(request.program);
   Supervisor supervisor;
   return Supervisor::Mirror(RunOnce(supervisor, settings, request.program));

@@ -69,8 +69,7 @@ void DeviceOptions::Declare(Command command) {
 }
 
 std::string DeviceOptions::Take(const provider::Setting& setting, std::string value) {
-  provider::Settings trial;
-  const std::string problem = setting.apply(value, trial);
+  const std::string problem = setting.apply(value, given_);
   if (!problem.empty()) return problem;
   if (setting.variable != std::string_view(kSeedVariable)) {
     const std::string names = setting.option;

@@ -1,4 +1,4 @@
-// The options that `run`, `env` and `doctor` share: those of provider/settings.
+// The options that `run` and `env` share: those of provider/settings.
 #pragma once
 
 #include <vector>
@@ -19,6 +19,8 @@ class DeviceOptions {
   // If `settings` call for a seed and have none, picks one, exports it and says so.
   void PickSeed(provider::Settings& settings);
 
+  // What the options alone ask for, without anything inherited.
+  const provider::Settings& given() const { return given_; }
   const Variables& variables() const { return variables_; }
   // The options again, but for --seed, as words for a shell. Each has a space before it.
   const std::string& shell_words() const { return shell_words_; }
@@ -26,6 +28,7 @@ class DeviceOptions {
  private:
   std::string Take(const provider::Setting& setting, std::string value);
 
+  provider::Settings given_;
   Variables variables_;
   std::string shell_words_;
 };

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -47,6 +48,12 @@ def test_output_survives_the_programs_death(host, ending):
     opcodes = host.execute(["tshark", "-r", "p.pcap", "-Tfields", "-einfiniband.bth.opcode"])
     assert opcodes.stdout.split().count("4") >= 10  # SEND Only
     assert len((host.directory / "t.jsonl").read_text().splitlines()) > 20
+
+
+def test_outer_run_records_what_an_inner_one_disturbs(host):
+    inner = ["softrvt", "run", "--dup", "100%", "sh", "-c", pingpong_script(host)]
+    assert host.run(inner, ["--pcap", "p.pcap"]).total("packets_duplicated_by_fault") >= 20
+    assert (host.directory / "p.pcap").stat().st_size > 20 * 64
 
 
 def test_output_that_cannot_be_written_fails_the_run(host):
@@ -98,8 +105,8 @@ def test_tree_works_from_a_path_that_lists_cannot_hold(host, prefix):
     moved = shutil.copytree(prefix, host.directory / "a b:c;$ORIGIN", symlinks=True)
     (host.directory / "link").symlink_to(moved / "bin/softrvt")
     assert "PORT_ACTIVE" in host.execute(["./link", "run", "ibv_devinfo"]).stdout
-    maps = host.execute(["./link", "run", "sh", "-c", "LD_DEBUG=files ibv_devinfo"]).stderr
-    assert "calling init: /lib/x86_64-linux-gnu/libisal" not in maps
+    loads = host.execute(["./link", "run", "sh", "-c", "LD_DEBUG=files ibv_devinfo"]).stderr
+    assert re.search(rf"calling init: {host.directory}/.*/libisal", loads)
 
 
 def test_static_program_is_explained(host):
