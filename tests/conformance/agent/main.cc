@@ -21,6 +21,7 @@ There is no authentication: whoever can connect can make the device send to any 
 
 void ServeSuite(Socket suite, const Port& port) {
   suite.SetOption(IPPROTO_TCP, TCP_NODELAY, 1);
+  suite.SetOption(SOL_SOCKET, SO_KEEPALIVE, 1);  // a suite that vanishes must not hold the agent
   std::optional<DeviceVerbs> verbs;
   while (const auto call = suite.Receive()) {
     if (call->name() != "begin") {
