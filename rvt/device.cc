@@ -131,7 +131,7 @@ void Device::Transmit(PacketBatch& batch) {
   }
 }
 
-void Device::SendManagementDatagram(const Route& route, Bytes mad) {
+void Device::SendManagementDatagram(const Route& route, Bytes mad, bool farewell) {
   ++management_datagrams_;
   PacketWriter writer(env, outbox);
   const MutableBytes payload =
@@ -146,6 +146,7 @@ void Device::SendManagementDatagram(const Route& route, Bytes mad) {
   writer.Finish(route, {.qpn = kManagementQpn,
                         .kind = PacketKind::kManagement,
                         .last = true,
+                        .farewell = farewell,
                         .attempt = management_datagrams_});
 }
 

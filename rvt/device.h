@@ -15,7 +15,7 @@ class Device final : public QpHome {
 
   void Receive(const IncomingPacket& packet, bool first_of_batch);
   void Transmit(PacketBatch& batch);
-  void SendManagementDatagram(const Route& route, Bytes mad);
+  void SendManagementDatagram(const Route& route, Bytes mad, bool farewell);
   void FailOverrunQps() {
     if (!overrun_qps.empty()) FailOverrunQpsNow();
   }

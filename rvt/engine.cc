@@ -131,8 +131,8 @@ uint32_t Engine::FreeSendSlots(const Qp& qp) const { return qp.sends.free_slots(
 
 void Engine::SetManagementAgent(ManagementAgent* agent) { device_->management_agent = agent; }
 
-void Engine::SendManagementDatagram(const Route& route, Bytes mad) {
-  device_->SendManagementDatagram(route, mad);
+void Engine::SendManagementDatagram(const Route& route, Bytes mad, bool farewell) {
+  device_->SendManagementDatagram(route, mad, farewell);
 }
 
 Usage Engine::usage() const { return device_->usage(); }

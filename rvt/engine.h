@@ -95,7 +95,8 @@ class Engine {
   uint32_t FreeSendSlots(const Qp& qp) const;
 
   void SetManagementAgent(ManagementAgent* agent);
-  void SendManagementDatagram(const Route& route, Bytes mad);  // after any farewell ACK
+  // It leaves after any farewell ACK. If it is a farewell itself, it is exempt from faults.
+  void SendManagementDatagram(const Route& route, Bytes mad, bool farewell = false);
 
   Usage usage() const;
   // One line for each QP with unfinished work, saying what it waits for.

@@ -158,6 +158,7 @@ void Service::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
 void Service::OnExit() {
   for (const auto& [connection, id] : std::exchange(connections_, {}))
     manager_->Destroy(connection);
+  if (manager_) manager_->SayFarewell();
 }
 
 }  // namespace softrvt::provider::ucma

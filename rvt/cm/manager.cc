@@ -133,6 +133,17 @@ void Manager::Destroy(Id id) {
   connections_.erase(found);
 }
 
+// Our own kind finds out by probing that we have gone. A standard peer would wait for ever for a
+// DREQ that was lost, and nobody will be here to repeat it.
+void Manager::SayFarewell() {
+  if (!config_.standard_roce) return;
+  for (const auto& [id, connection] : connections_) {
+    if (connection.state != State::kDisconnectSent) continue;
+    engine_.SendManagementDatagram({config_.home, connection.peer}, connection.last_sent,
+                                   /*farewell=*/true);
+  }
+}
+
 Status Manager::Configure(Id id, QpAttributes& attributes) const {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return Status::kInvalid;

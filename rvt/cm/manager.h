@@ -97,6 +97,8 @@ class Manager final : public ManagementAgent {
 
   // Tells the peer whatever ends the connection from its present state. No event follows.
   void Destroy(Id id);
+  // For a process about to exit, once it has destroyed its Ids.
+  void SayFarewell();
 
   // Sets what the handshake has settled, which is all that an RC or UC QP needs for RTR and RTS
   // but its state and route. Valid from kRequest or kReply until the connection ends.

@@ -37,3 +37,15 @@ def test_a_taken_port_is_explained(two_hosts):
     second = host.run(["ibv_rc_pingpong", "-g", 0, "-p", 18516], roce(host.address), status=None)
     assert second.status != 0
     assert "4791" in second.stderr and "address" in second.stderr
+
+
+def test_a_lost_dreq_is_repeated_at_exit(two_hosts):
+    """A standard peer has no other way to learn of the exit, so ours is denied its probes."""
+    first, second = two_hosts()
+    second.administer("ip", "rule", "add", "ipproto", "icmp", "blackhole")
+    line = ["rping", "-a", first.address, "-C", 2]
+    server = first.start(line + ["-s"], roce(first.address))
+    first.wait_for_port(server, 4791, "udp")
+    client = second.run(line + ["-c"], roce(second.address) + ["--fault", "drop 3rd.. cm"])
+    assert client.total("packets_dropped_by_fault") > 0
+    server.finish(timeout=30)
