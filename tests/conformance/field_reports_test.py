@@ -35,8 +35,8 @@ def test_01_an_ordinary_user_with_only_loopback(host):
 
 def test_02_pairs_in_separate_namespaces_keep_apart(two_hosts):
     first, second = two_hosts()
-    lines = [["byte_check", "-p", 18600 + seed, "-b", first.address, "-s", seed, "-n", 4, "-m", 9999]
-             for seed in (1, 2)]
+    common = ["-b", first.address, "-n", 4, "-m", 9999]
+    lines = [["byte_check", "-p", 18600 + seed, "-s", seed, *common] for seed in (1, 2)]
     servers = [first.start(line, ["--addr", first.address]) for line in lines]
     for server, line in zip(servers, lines):
         first.wait_for_port(server, line[2])

@@ -10,7 +10,7 @@ GUESSERS = ["rpcordma", "smb_direct", "iser", "nvme-rdma", "lnet", "smc", "infin
 
 
 def dissect(capture, display_filter="udp"):
-    argv = ["tshark", "-n", "-r", capture, "-Y", display_filter, "-T", "fields", "-E", "occurrence=f"]
+    argv = ["tshark", "-n", "-r", capture, "-Y", display_filter, "-Tfields", "-Eoccurrence=f"]
     argv += [word for field in FIELDS for word in ("-e", field)]
     argv += [word for guesser in GUESSERS for word in ("--disable-protocol", guesser)]
     argv += ["--disable-heuristic", "eth_over_ib", "--disable-heuristic", "mellanox_eoib"]

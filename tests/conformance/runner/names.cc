@@ -33,6 +33,7 @@ const Variables kStatuses = {
     {"REM_OP_ERR", IBV_WC_REM_OP_ERR},
     {"RETRY_EXC_ERR", IBV_WC_RETRY_EXC_ERR},
     {"RNR_RETRY_EXC_ERR", IBV_WC_RNR_RETRY_EXC_ERR},
+    {"FATAL_ERR", IBV_WC_FATAL_ERR},
     {"RESP_TIMEOUT_ERR", IBV_WC_RESP_TIMEOUT_ERR},
     {"none", kNone},
 };
