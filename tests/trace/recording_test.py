@@ -60,6 +60,8 @@ def test_a_request_has_one_id_from_its_post_to_its_error_completion(host):
     kinds = collections.Counter(each["event"] for each in own)
     assert kinds["post"] == kinds["complete"] == kinds["poll"] == 1 and kinds["send"] >= 3
     assert [each["status"] for each in own if "status" in each] == ["REM_ACCESS_ERR"]
+    ladder = host.execute(["softrvt", "trace", "trace", "--cid", f"{post['cq.id']}:{post['cid']}"])
+    assert re.search(r"\|-- WRITE_FIRST.*>\|.*\|<-+ NAK \(access\)", ladder.stdout, re.DOTALL)
 
 
 def test_everything_outlasts_sigkill(host):

@@ -69,7 +69,7 @@ def test_a_cut_trace_opens_up_to_the_cut(host, tail):
 
 
 def test_crlf_a_byte_order_mark_and_newer_events_read_the_same(host):
-    other = b"\xef\xbb\xbf" + VERSION_1.replace(b"\n", b',"new":[1]}\r\n').replace(b'},"new', b',"new')
+    other = b"\xef\xbb\xbf" + VERSION_1.replace(b"}\n", b',"new":[1]}\r\n')
     other += b'{"t":1,"host":"a","event":"from-a-later-release"}\n'
     assert show(host, other).stdout == show(host, VERSION_1).stdout
 

@@ -13,17 +13,9 @@ std::string_view LocalEndpoint(const Event& event) {
 
 }  // namespace
 
-Lanes::Terminal::Terminal(std::string_view host, uint32_t qp, std::string_view endpoint)
-    : host(host) {
-  if (qp > Raw(rvt::kManagementQpn)) {
-    this->qp = qp;
-  } else {
-    this->endpoint = endpoint;
-  }
-}
-
 Lanes::Lanes(const Trace& trace) {
   for (const Event& event : trace.events) {
+    seniority_.try_emplace({event.host, event.qp}, seniority_.size());
     if (!event.from.empty()) host_of_endpoint_.emplace(LocalEndpoint(event), event.host);
   }
   for (const Event& event : trace.events) {
@@ -48,26 +40,27 @@ Lanes::Lanes(const Trace& trace) {
 void Lanes::SplitSelfTalk(const Event& outgoing) {
   const auto peer = host_of_endpoint_.find(outgoing.to);
   if (peer == host_of_endpoint_.end() || peer->second != outgoing.host) return;
-  const Terminal source(outgoing.host, outgoing.qp, outgoing.from);
-  const Terminal destination(outgoing.host, outgoing.to_qp, outgoing.to);
-  far_.emplace(source, far_.contains(destination) && !IsFar(destination));
+  const Qp source(outgoing.host, outgoing.qp), destination(outgoing.host, outgoing.to_qp);
+  // Of two QPs, the older stands on the near side.
+  const bool younger = seniority_[source] > seniority_[destination];
+  far_.emplace(source, far_.contains(destination) ? !IsFar(destination) : younger);
   far_.emplace(destination, !IsFar(source));
 }
 
-bool Lanes::IsFar(const Terminal& terminal) const {
-  const auto found = far_.find(terminal);
+bool Lanes::IsFar(const Qp& qp) const {
+  const auto found = far_.find(qp);
   return found != far_.end() && found->second;
 }
 
 Lanes::Key Lanes::KeyOf(const Event& event) const {
-  return {event.host, IsFar({event.host, event.qp, LocalEndpoint(event)})};
+  return {event.host, IsFar({event.host, event.qp})};
 }
 
 Lanes::Key Lanes::KeyOfPeer(const Event& packet) const {
   const std::string_view endpoint = IsIncoming(packet) ? packet.from : packet.to;
   const auto host = host_of_endpoint_.find(endpoint);
   if (host == host_of_endpoint_.end()) return {endpoint.substr(0, endpoint.rfind(':')), false};
-  return {host->second, !IsIncoming(packet) && IsFar({host->second, packet.to_qp, endpoint})};
+  return {host->second, !IsIncoming(packet) && IsFar({host->second, packet.to_qp})};
 }
 
 size_t Lanes::Of(const Event& event) const { return indices_.at(KeyOf(event)); }

@@ -22,24 +22,17 @@ class Lanes {
   size_t OfPeer(const Event& packet) const;  // where it goes to, or came from
 
  private:
-  // One end of a conversation inside a host. QP 1 has many, told apart by their ports.
-  struct Terminal {
-    std::string_view host;
-    uint32_t qp = 0;
-    std::string_view endpoint;
-
-    Terminal(std::string_view host, uint32_t qp, std::string_view endpoint);
-    friend auto operator<=>(const Terminal&, const Terminal&) = default;
-  };
+  using Qp = std::pair<std::string_view, uint32_t>;  // a host and a QPN
   using Key = std::pair<std::string_view, bool>;  // a host or address; whether it is the far side
 
   void SplitSelfTalk(const Event& outgoing);
   Key KeyOf(const Event& event) const;
   Key KeyOfPeer(const Event& packet) const;
-  bool IsFar(const Terminal& terminal) const;
+  bool IsFar(const Qp& qp) const;
 
   std::map<std::string_view, std::string_view> host_of_endpoint_;
-  std::map<Terminal, bool> far_;
+  std::map<Qp, size_t> seniority_;
+  std::map<Qp, bool> far_;
   std::map<Key, size_t> indices_;
   std::vector<Lane> lanes_;
 };
