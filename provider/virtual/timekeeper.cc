@@ -14,23 +14,23 @@
 namespace softrvt::provider {
 namespace {
 
-using std::chrono_literals::operator""s;
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""us;
-
 // An empty poll does not leap to the next event, or a look at one idle CQ would run out the timers
 // of a program that is about to serve another. The stride doubles for as long as nothing happens.
-constexpr rvt::Duration kFirstStride = 1us;
+constexpr rvt::Duration kFirstStride = std::chrono::microseconds(1);
 
 // A program that polls may have a timeout of its own, so it gets this long in real time.
-constexpr auto kPollingPatience = 5s;
+constexpr auto kPollingPatience = std::chrono::seconds(5);
 constexpr uint64_t kFewestHopelessPolls = 1000;
 
 // With rnr_retry 7, a missing receive keeps the clock running for ever.
 constexpr uint64_t kEndlessRnrWaits = 10'000;
-constexpr rvt::Duration kEndlessRnrTime = 5s;
+constexpr rvt::Duration kEndlessRnrTime = std::chrono::seconds(5);
 
-constexpr rvt::Duration kGlance = 1ms;  // between looks at other threads' work
+constexpr rvt::Duration kGlance =
+    std::chrono::milliseconds(1);  // between looks at other threads' work
+
+// From then on no wait times out, so that a loop of long ones cannot overflow the clock.
+constexpr rvt::Time kEndOfTime{std::chrono::years(200)};
 
 std::atomic<Timekeeper*> current;
 std::atomic<uint64_t> forks;
@@ -109,8 +109,12 @@ void Timekeeper::OnEmptyPoll(const char* call) {
     link_.AdvanceTo(std::min(next, link_.Now() + stride_));
     stride_ = link_.Now() < next ? 2 * stride_ : kFirstStride;
     hopeless_polls_ = 0;
-    return;
+  } else {
+    OnHopelessPoll(call);
   }
+}
+
+void Timekeeper::OnHopelessPoll(const char* call) {
   const auto now = std::chrono::steady_clock::now();
   if (hopeless_polls_++ == 0) first_hopeless_poll_ = now;
   if (hopeless_polls_ < kFewestHopelessPolls || now - first_hopeless_poll_ < kPollingPatience)
@@ -145,7 +149,7 @@ int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns
         OnEmptyPoll(call);
       return 0;
     }
-    if (timeout_ns > 0) end = link_.Now() + rvt::Duration(timeout_ns);
+    if (timeout_ns > 0 && link_.Now() < kEndOfTime) end = link_.Now() + rvt::Duration(timeout_ns);
   }
   for (;;) {
     while (Step(end)) {
@@ -160,6 +164,7 @@ int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns
       if (alone) ReportDeadlock(call);
       continue;
     }
+    if (alone && NextEvent() == rvt::kNever) OnHopelessPoll(call);
     link_.AdvanceTo(alone ? end : std::min({end, NextEvent(), link_.Now() + kGlance}));
     if (link_.Now() >= end) return 0;
   }

@@ -25,6 +25,7 @@ class Timekeeper final : public Component, private rvt::Observer {
 
  private:
   void OnEmptyPoll(const char* call);
+  void OnHopelessPoll(const char* call);
   bool Step(rvt::Time limit);
   rvt::Time NextEvent() const;
   bool IsStuckOnRnr() const;

@@ -114,6 +114,12 @@ void WaitAnHour(const std::string& manner) {
   Require(!waiting.IsReadableWithin(kOneHourMs));
 }
 
+void WaitHourAfterHour(const std::string& manner) {
+  Waiting waiting(manner);
+  while (!waiting.IsReadableWithin(kOneHourMs)) {
+  }
+}
+
 void WaitForNoSender(const std::string& manner) {
   Waiting waiting(manner);
   Memory inbox(waiting.device);
@@ -158,6 +164,7 @@ int main(int argc, char** argv) {
                   {"fork", Fork},
                   {"time-out", TimeOut},
                   {"wait-an-hour", WaitAnHour},
+                  {"hour-after-hour", WaitHourAfterHour},
                   {"no-sender", WaitForNoSender},
                   {"no-receiver", WaitForNoReceiver},
                   {"thread", WaitForAThread},

@@ -57,6 +57,10 @@ def test_a_wait_for_nothing_is_a_deadlock(host, manner):
     assert events(trace)[-1]["event"] == "post"
 
 
+def test_an_endless_loop_of_timed_waits_is_a_deadlock(host):
+    run(host, "hour-after-hour", "poll", status=DEADLOCK)
+
+
 def test_endless_rnr_retries_are_a_deadlock(host):
     process = host.run(["both_ends", "no-receiver", "read"], ["--virtual"], DEADLOCK)
     assert "a receive that is never posted" in process.stderr
