@@ -7,8 +7,7 @@
 namespace softrvt::provider {
 namespace {
 
-using std::chrono_literals::operator""us;
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 constexpr rvt::Time kStart{1000ms};
 
 TEST(Coalescer, LonePostLeavesAtOnceAndABurstInBoundedBatches) {

@@ -3,11 +3,13 @@
 #include "provider/verbs/objects.h"
 #include "provider/verbs/operations.h"
 #include "provider/verbs/transitions.h"
+#include "rvt/wire/header.h"
 
 namespace softrvt::provider::verbs {
 namespace {
 
-constexpr uint32_t kMask24 = 0xffffff;
+using rvt::kMask24;
+
 constexpr rvt::Access kQpRights =
     rvt::kLocalWrite | rvt::kRemoteWrite | rvt::kRemoteRead | rvt::kRemoteAtomic | rvt::kBindWindow;
 

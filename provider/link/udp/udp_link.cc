@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
+#include <utility>
 
 #include "provider/link/udp/receiver.h"
 #include "provider/link/udp/sender.h"
@@ -17,8 +18,11 @@ namespace softrvt::provider {
 namespace {
 
 constexpr int kSendBufferBytes = 4 << 20;
-// While one socket is busy, the others are looked at on every so many reads.
-constexpr unsigned kReadsPerSweep = 4;
+// While only one socket has traffic, the others are looked at this often. It is less than a thread
+// takes to wake, so only a spinning caller ever skips them.
+constexpr rvt::Duration kSweepInterval = std::chrono::microseconds(4);
+// A caller that has just received something is waiting to act on it.
+constexpr rvt::Duration kSweepDelayWhenBusy = std::chrono::microseconds(20);
 constexpr int kSocketsPerSweep = 16;
 
 bool SetOption(int socket, int level, int name, int value) {
@@ -67,7 +71,7 @@ class UdpLink final : public Link {
   UdpReceiver receiver_;
 
   uint16_t busiest_port_ = 0;  // the last to receive; it is read without asking epoll
-  unsigned reads_since_sweep_ = 0;
+  rvt::Time next_sweep_;
   bool send_failed_ = false;
 };
 
@@ -154,12 +158,13 @@ void UdpLink::Send(std::span<const rvt::OutgoingPacket> packets) {
 
 bool UdpLink::Receive(PacketSink& sink) {
   const bool received = ReceiveFrom(busiest_port_, sink);
-  const bool others_due =
-      sockets_.size() > 1 && (!received || ++reads_since_sweep_ >= kReadsPerSweep);
-  if (!others_due && !send_failed_) return received;
-  reads_since_sweep_ = 0;
-  send_failed_ = false;
-  return Sweep(sink) || received;
+  if (sockets_.size() <= 1 && !send_failed_) return received;
+  const rvt::Time now = Now();
+  const rvt::Time due = received ? next_sweep_ + kSweepDelayWhenBusy : next_sweep_;
+  if (!std::exchange(send_failed_, false) && now < due) return received;
+  const bool swept_up = Sweep(sink);
+  next_sweep_ = swept_up ? now : now + kSweepInterval;
+  return received || swept_up;
 }
 
 bool UdpLink::ReceiveFrom(uint16_t port, PacketSink& sink) {
