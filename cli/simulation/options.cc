@@ -84,15 +84,19 @@ sim::NamedScenario SimulationOptions::Open() const {
   std::string error;
   std::optional<sim::NamedScenario> named = sim::OpenScenario(scenario_, error);
   if (!named) throw Failure(kExitUsage, error);
+  sim::Scenario first = named->for_seed(seed_.value_or(named->default_seed));
+  first.faults.rules = rules_;
+  if (const auto flaw = sim::FindFlaw(first)) {
+    throw Failure(kExitUsage, "--fault: expected " + flaw->expected);
+  }
   named->for_seed = [this, plain = named->for_seed](uint64_t seed) {
     sim::Scenario scenario = plain(seed);
     for (const auto& [member, probability] : chances_) scenario.faults.*member = probability;
-    scenario.faults.rules.insert(scenario.faults.rules.end(), rules_.begin(), rules_.end());
+    for (const sim::Rule& rule : rules_) {  // the hosts of `random` vary with the seed
+      if (rule.host.empty() || scenario.FindHost(rule.host)) scenario.faults.rules.push_back(rule);
+    }
     return scenario;
   };
-  if (const auto flaw = sim::FindFlaw(named->for_seed(seed_.value_or(named->default_seed)))) {
-    throw Failure(kExitUsage, "--fault: expected " + flaw->expected);
-  }
   return *named;
 }
 

@@ -10,7 +10,6 @@ namespace softrvt::sim {
 namespace {
 
 using namespace std::chrono_literals;
-using rvt::PacketKind;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;

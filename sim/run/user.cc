@@ -15,8 +15,8 @@ User::User(const Scenario& scenario, Ledger& ledger, Node& node, End& end)
   for (const EventSpec& event : scenario.events) {
     if (event.qp == end.pair->name && event.side == end.side) events_.push_back(&event);
   }
-  std::ranges::stable_sort(events_, {}, &EventSpec::at);
-  std::ranges::reverse(events_);
+  std::ranges::sort(events_, std::greater(),
+                    [](const EventSpec* event) { return std::pair(event->at, event); });
 }
 
 void User::Prepare() {
