@@ -1,10 +1,7 @@
 #include "rvt/wire/icrc.h"
 
-#include <isa-l/crc.h>
-
-#include <algorithm>
-
 #include "rvt/wire/bytes.h"
+#include "rvt/wire/crc32.h"
 #include "rvt/wire/header.h"
 
 namespace softrvt::rvt {
@@ -39,40 +36,30 @@ size_t WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) 
 }
 
 uint32_t ComputeIcrc(const Route& route, Bytes packet) {
-  // A small packet is copied behind the pseudo-header whole: each call to the CRC has a fixed cost.
-  constexpr size_t kSmallPacket = 192;
-  uint8_t head[8 + kMaxNetworkHeaderBytes + kSmallPacket];
+  // Each call to the CRC has a fixed cost. So the headers, or all of a small packet, are copied
+  // behind the pseudo-header, and what remains is whole blocks.
+  constexpr size_t kBlock = 128;
+  uint8_t head[8 + kMaxNetworkHeaderBytes + kBthBytes + kBlock];
   std::memset(head, 0xff, 8);
   uint8_t* bth = head + 8 + WriteMaskedHeaders(route, packet.size(), head + 8);
-  const size_t covered = packet.size() - kIcrcBytes;
-  const size_t copied = covered <= kSmallPacket ? covered : kBthBytes;
+  const Bytes covered = packet.first(packet.size() - kIcrcBytes);
+  const size_t copied = kBthBytes + (covered.size() - kBthBytes) % kBlock;
   std::memcpy(bth, packet.data(), copied);
   bth[4] = 0xff;
-  const uint32_t crc = crc32_gzip_refl(0, head, bth + copied - head);
-  return copied == covered ? crc : crc32_gzip_refl(crc, &packet[copied], covered - copied);
+  const uint32_t crc = Crc32(0, {head, bth + copied});
+  return copied == covered.size() ? crc : Crc32(crc, covered.subspan(copied));
 }
 
 uint32_t StoredIcrc(Bytes packet) { return LoadLittle32(packet.last(kIcrcBytes).data()); }
 
-// Polynomials modulo the CRC's, bit-reflected as the CRC is: the top bit is x^0.
-constexpr uint32_t kPolynomial = 0xedb88320, kOne = 1U << 31, kX = kOne >> 1;
-constexpr uint32_t kInverseOfX = kPolynomial << 1 | 1;
-
-constexpr uint32_t Multiply(uint32_t a, uint32_t b) {
-  uint32_t product = 0;
-  for (; a != 0; a <<= 1) {
-    product ^= b & -(a >> 31);
-    b = b >> 1 ^ (kPolynomial & -(b & 1));
-  }
-  return product;
-}
+using polynomial::Multiply;
 
 // base^(32 n) for any n that a packet's length in words can be, in two look-ups.
 class WordPowers {
  public:
   constexpr explicit WordPowers(uint32_t base) {
-    for (int i = 0; i < 5; ++i) base = Multiply(base, base);
-    low_[0] = high_[0] = kOne;
+    base = polynomial::Power(base, 32);
+    low_[0] = high_[0] = polynomial::kOne;
     for (size_t i = 1; i < kSize; ++i) low_[i] = Multiply(low_[i - 1], base);
     const uint32_t stride = Multiply(low_[kSize - 1], base);
     for (size_t i = 1; i < kSize; ++i) high_[i] = Multiply(high_[i - 1], stride);
@@ -87,7 +74,7 @@ class WordPowers {
   uint32_t high_[kSize]{};
 };
 
-constexpr WordPowers kForwards(kX), kBackwards(kInverseOfX);
+constexpr WordPowers kForwards(polynomial::kX), kBackwards(polynomial::kInverseOfX);
 
 // The CRC is linear: a change in the ID reaches it shifted by the words from there to the end.
 size_t WordsFromIpId(Bytes packet) {

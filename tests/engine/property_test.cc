@@ -1,10 +1,12 @@
 // Seeded properties of the arithmetic that everything else stands on.
 #include <gtest/gtest.h>
+#include <isa-l/crc.h>
 #include <rapidcheck.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "rvt/wire/crc32.h"
 #include "rvt/wire/icrc.h"
 #include "rvt/wire/psn.h"
 #include "tests/engine/pair.h"
@@ -105,6 +107,17 @@ TEST(Property, TID_17_TidHeadersSurviveARoundTrip) {
     tid::WriteHeader(header, noise.data());
     const std::vector<uint8_t> bytes = Frame(tid::BthOf(header), noise);
     RC_ASSERT(header.psn == bth.psn && tid::ParsePacket(*ParsePacket(bytes))->header == header);
+  }));
+}
+
+TEST(Property, RC_02_TheFastCrcIsThePlainOne) {
+  EXPECT_TRUE(rc::check([] {
+    std::vector<uint8_t> bytes(5000);
+    uint32_t state = Bits(32);
+    for (uint8_t& byte : bytes) byte = (state = state * 1664525 + 1013904223) >> 24;
+    const Bytes part = Bytes(bytes).subspan(Bits(6), Flag() ? Between(0, 4200) : 128 * Bits(5));
+    RC_ASSERT(Crc32(state, part) ==
+              crc32_gzip_refl_base(state, const_cast<uint8_t*>(part.data()), part.size()));
   }));
 }
 

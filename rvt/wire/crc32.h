@@ -1,0 +1,35 @@
+// The Ethernet CRC-32, and arithmetic modulo its polynomial.
+#pragma once
+
+#include "rvt/types.h"
+
+namespace softrvt::rvt {
+
+// Continues `crc`, which is 0 at the start, as zlib's crc32 does.
+uint32_t Crc32(uint32_t crc, Bytes bytes);
+
+// Polynomials are bit-reflected, as the CRC is: the top bit is x^0.
+namespace polynomial {
+
+inline constexpr uint32_t kModulus = 0xedb88320, kOne = 1U << 31, kX = kOne >> 1;
+inline constexpr uint32_t kInverseOfX = kModulus << 1 | 1;
+
+constexpr uint32_t Multiply(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  for (; a != 0; a <<= 1) {
+    product ^= b & -(a >> 31);
+    b = b >> 1 ^ (kModulus & -(b & 1));
+  }
+  return product;
+}
+
+constexpr uint32_t Power(uint32_t base, uint32_t exponent) {
+  uint32_t power = kOne;
+  for (; exponent != 0; exponent >>= 1, base = Multiply(base, base)) {
+    if (exponent & 1) power = Multiply(power, base);
+  }
+  return power;
+}
+
+}  // namespace polynomial
+}  // namespace softrvt::rvt
