@@ -22,8 +22,8 @@ PATIENT = ["--min-ack-timeout", "250ms"]
 
 RELIABLE = {
     "rc_pingpong": "ibv_rc_pingpong -g {gid} -p {port} -n 60 -s 9000 -c",
-    "send": "ib_send_bw -F -x {gid} -p {port} -n 60 -s 16384 -t 16",
-    "write": "ib_write_bw -F -x {gid} -p {port} -n 60 -s 16384 -t 16",
+    "send": "ib_send_bw -F -x {gid} -p {port} -n 240 -s 16384 -t 16",
+    "write": "ib_write_bw -F -x {gid} -p {port} -n 240 -s 16384 -t 16",
     "read": "ib_read_bw -F -x {gid} -p {port} -n 200 -s 16384 -t 16 -o 16",
     "atomic": "ib_atomic_bw -F -x {gid} -p {port} -n 200 -t 16 -o 16",
     "rping": "rping {role} -a {server} -p {port} -C 30 -S 5000 -V",
