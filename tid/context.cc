@@ -182,8 +182,7 @@ class TidExtension final : public rvt::Extension {
   }
 
   std::optional<rvt::Qpn> DestinationOf(const rvt::Packet& vendor_packet) const override {
-    const std::optional<Packet> packet = ParsePacket(vendor_packet);
-    return packet ? std::optional(packet->header.verbs_qp) : std::nullopt;
+    return VerbsQpOf(vendor_packet);
   }
 
   void AddUsage(rvt::Usage& usage) const override {

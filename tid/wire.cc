@@ -39,12 +39,19 @@ constexpr uint64_t Bits(uint64_t word, int high, int low) {
 
 const char* Name(Opcode opcode) { return kLayouts[Raw(opcode)].name; }
 
-std::optional<Packet> ParsePacket(const rvt::Packet& packet) {
+std::optional<rvt::Qpn> VerbsQpOf(const rvt::Packet& packet) {
   const rvt::Header& bth = packet.header;
   if (bth.transport != rvt::Transport::kVendor || Raw(bth.opcode) >= std::size(kLayouts) ||
       packet.payload.size() < kHeaderBytes) {
     return std::nullopt;
   }
+  return rvt::Qpn{Load32(&packet.payload[kVerbsQpOffset]) & rvt::kMask24};
+}
+
+std::optional<Packet> ParsePacket(const rvt::Packet& packet) {
+  const std::optional<rvt::Qpn> verbs_qp = VerbsQpOf(packet);
+  if (!verbs_qp) return std::nullopt;
+  const rvt::Header& bth = packet.header;
   const Layout& at = kLayouts[Raw(bth.opcode)];
   const uint8_t* from = packet.payload.data();
   const uint32_t kdeth = rvt::LoadLittle32(from);
@@ -54,7 +61,7 @@ std::optional<Packet> ParsePacket(const rvt::Packet& packet) {
                 .psn = bth.psn,
                 .version = static_cast<uint8_t>(Bits(kdeth, 31, 30)),
                 .jkey = from[4],
-                .verbs_qp = rvt::Qpn{Load32(from + kVerbsQpOffset) & rvt::kMask24}};
+                .verbs_qp = *verbs_qp};
   if (at.data) {
     header.suppress_header = Bits(kdeth, 29, 29);
     header.interrupt = Bits(kdeth, 28, 28);

@@ -103,7 +103,8 @@ struct Packet {
   rvt::Bytes payload;  // data, or a TID list
 };
 
-// Takes what rvt::ParsePacket made of a vendor opcode. Empty if it is no TID packet.
+// These take what rvt::ParsePacket made of a vendor opcode, and are empty if it is no TID packet.
+std::optional<rvt::Qpn> VerbsQpOf(const rvt::Packet& packet);
 std::optional<Packet> ParsePacket(const rvt::Packet& packet);
 
 rvt::Header BthOf(const Header& header);
