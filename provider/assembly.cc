@@ -25,6 +25,11 @@ namespace {
 // With the usual seven retries, this rides out a peer that is kept off the CPU for 130 ms.
 constexpr rvt::Duration kAckTimeoutFloor = std::chrono::milliseconds(16);
 
+// It only scales the RNR delays of TID-48, which assume that each QP ahead keeps its flow for a
+// whole generation. Turns are an eighth of that (TID-26), so at the true speed flows would lie
+// idle.
+constexpr uint64_t kNominalLinkSpeed = 400'000'000'000;
+
 const Settings* settings;  // never destroyed: the progress thread outlives static objects
 
 rvt::IpAddress OwnAddress() { return settings->address.value_or(UdpOptions().address); }
@@ -122,8 +127,9 @@ std::unique_ptr<Runtime> BuildRuntime() {
   if (!settings->faults.empty())
     link = std::make_unique<FaultyLink>(std::move(link), settings->faults);
   const rvt::Config config = MakeEngineConfig(*link);
-  auto runtime = std::make_unique<Runtime>(std::move(link), OwnAddress(), config,
-                                           tid::Config{.enabled = settings->tid});
+  auto runtime = std::make_unique<Runtime>(
+      std::move(link), OwnAddress(), config,
+      tid::Config{.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed});
   AttachComponents(*runtime);
   if (virtual_link) runtime->Attach(std::make_unique<Timekeeper>(*runtime, *virtual_link));
   return runtime;

@@ -8,10 +8,17 @@ Flow::Flow(Peer& peer)
       generation_(peer.qp.env.host.Random() % 0xfffff),
       waiter_([this] { peer_.qp.Wake(); }) {}
 
+// TID-26. A whole generation is too long a turn when a thousand QPs wait for 32 flows.
+bool Flow::NeedsSyncPoint(uint32_t packets) const {
+  const uint32_t turn_bytes = peer_.config().max_write * peer_.local_segment_bytes();
+  return next_sequence_ + packets > peer_.config().flow_packets ||
+         (peer_.resources.flows.has_waiters() && next_sequence_ * peer_.mtu() >= turn_bytes);
+}
+
 Flow::Shortage Flow::Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_t length) {
   Resources& resources = peer_.resources;
   const uint32_t packets = rvt::PacketsFor(length, peer_.mtu());
-  if (next_sequence_ + packets > peer_.config().flow_packets) {  // TID-26
+  if (NeedsSyncPoint(packets)) {
     if (!segments_.empty()) return Shortage::kSyncPoint;
     peer_.qp.Note(rvt::Mark::kTidSyncPoint);
     Release();

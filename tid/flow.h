@@ -37,6 +37,8 @@ class Flow {
   void Clear();
 
  private:
+  bool NeedsSyncPoint(uint32_t packets) const;
+
   Peer& peer_;
   rvt::Ring<Mapping> segments_;
   rvt::Lease lease_;

@@ -27,6 +27,11 @@ WriteSink::WriteSink(Peer& peer)
       responder_(peer.connection.responder),
       flow_(peer),
       budget_waiter_([this] { peer_.qp.Wake(); }),
+      silence_timer_(peer.qp.env.clock,
+                     [this] {
+                       silent_too_long_ = true;
+                       peer_.qp.Wake();
+                     }),
       resource_timer_(peer.qp.env.clock, [this] { OnResourceTimeout(); }) {}
 
 rvt::AckEntry& WriteSink::EntryOf(rvt::AckQueue::Index index) const {
@@ -129,6 +134,20 @@ bool WriteSink::Grant(Flow::Mapping& segment) {
   return static_cast<bool>(segment.budget);
 }
 
+// TID-102. With no segment advertised, nothing else tells the requester that we are alive.
+bool WriteSink::BuildSignOfLife(rvt::PacketWriter& writer, Psn psn) {
+  if (has_advertised() || !owes_word_ || peer_.remote.timeout == 0) return false;
+  if (!std::exchange(silent_too_long_, false)) {
+    if (!silence_timer_.running())
+      silence_timer_.Start(rvt::AckTimeoutOf(peer_.remote.timeout) / 4);
+    return false;
+  }
+  owes_word_ = false;
+  responder_.BuildAck(writer, psn,
+                      {rvt::Aeth::RnrSyndrome(kBriefRnrCode), responder_.CurrentAeth().msn});
+  return true;
+}
+
 bool WriteSink::BuildResponse(rvt::PacketWriter& writer, rvt::AckQueue::Index index) {
   rvt::AckEntry& entry = EntryOf(index);
   if (!flow_.segments().empty())
@@ -139,13 +158,9 @@ bool WriteSink::BuildResponse(rvt::PacketWriter& writer, rvt::AckQueue::Index in
   }
   Flow::Mapping* segment =
       flow_.segments().Find([&](const Segment& s) { return s.psn == entry.next_psn; });
-  if (segment == nullptr || !Grant(*segment)) {
-    if (has_advertised() || !std::exchange(owes_word_, false)) return false;
-    // Nothing else tells the requester that we are alive, and only short of budget (TID-102).
-    responder_.BuildAck(writer, entry.next_psn,
-                        {rvt::Aeth::RnrSyndrome(kBriefRnrCode), responder_.CurrentAeth().msn});
-    return true;
-  }
+  if (segment == nullptr || !Grant(*segment)) return BuildSignOfLife(writer, entry.next_psn);
+  silence_timer_.Stop();
+  silent_too_long_ = false;
 
   Header header = peer_.NewHeader(Opcode::kWriteResponse, segment->psn.wire());
   header.aeth = responder_.CurrentAeth();
@@ -321,6 +336,7 @@ void WriteSink::OnResourceTimeout() {
 void WriteSink::OnNothingToSend() { budget_waiter_.Decline(); }
 
 void WriteSink::Stop() {
+  silence_timer_.Stop();
   resource_timer_.Stop();
   budget_waiter_.Cancel();
   flow_.Clear();

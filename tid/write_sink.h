@@ -43,6 +43,7 @@ class WriteSink {
   void MapSegments(bool may_park);
   void Park(const Write& write, Flow::Shortage shortage);
   bool Grant(Flow::Mapping& segment);
+  bool BuildSignOfLife(rvt::PacketWriter& writer, rvt::Psn psn);
   void FinishSegment();
   void FailOnFault();
   void RestartResourceTimer(rvt::Duration extra = {});
@@ -62,6 +63,7 @@ class WriteSink {
   rvt::Ring<Write> writes_;         // the unfinished ones
   std::optional<rvt::Psn> parked_;  // where the newest stopped, until its REQ comes again (TID-47)
   bool owes_word_ = false;          // the requester's timer runs for a RESP (TID-102)
+  bool silent_too_long_ = false;
 
   std::optional<FlowPsn> last_received_;
   std::optional<Progress> finished_;  // the end of the newest finished segment
@@ -73,6 +75,7 @@ class WriteSink {
   bool resync_answer_due_ = false;
 
   rvt::Waiter budget_waiter_;
+  rvt::Timer silence_timer_;
   rvt::Timer resource_timer_;
 };
 

@@ -78,6 +78,7 @@ class Pool {
 
   uint32_t limit() const { return limit_; }
   uint64_t used() const { return used_; }
+  bool has_waiters() const { return !line_.empty(); }
   unsigned CountWaiters() const { return line_.CountMembers(); }
   // From 1. Those who left the middle of the line still count.
   uint64_t PositionOf(const Waiter& waiter) const {
@@ -85,7 +86,6 @@ class Pool {
   }
 
  protected:
-  bool has_waiters() const { return !line_.empty(); }
   void SetLimit(uint32_t limit);
   void WriteOffLeases();
   virtual void OnLineChanged() {}  // it formed, moved or emptied

@@ -177,6 +177,23 @@ TEST_F(TidTest, TID_10_WorkPostedInSqdWakesTheNegotiationToo) {
   EXPECT_EQ(Statuses(), kOneSuccess);
 }
 
+class OneFlowTest : public TidTest {
+ protected:
+  OneFlowTest() : TidTest({.tid = {.flows = 1}}) {}
+};
+
+TEST_F(OneFlowTest, TID_26_ABusyQpGivesItsFlowToOneThatWaits) {
+  const Qps second = Connect();
+  Negotiate(second);
+  for (int i = 0; i < 20; ++i) Post(qps_.a, Operation::kWrite, kSegment);
+  Post(second.a, Operation::kWrite, kSegment);
+  RunFor(1s);
+  const std::vector<Completion> completions = a.Poll();
+  ASSERT_EQ(completions.size(), 21U);
+  EXPECT_NE(completions[4].qpn, completions[0].qpn);  // after max_write segments
+  ExpectNothingHeld();
+}
+
 class SmallBudgetTest : public TidTest {
  protected:
   SmallBudgetTest() : TidTest({.engine = {.sink_budget_bytes = 100'000}, .timeout = 8}) {}
