@@ -46,8 +46,14 @@ class UnreliableService : public Service {
   // Fills in where the packet goes. False if the transport cannot carry a message this long.
   virtual bool Address(const Wqe& wqe, Header& header) const = 0;
 
-  Reception Undeliverable(Inbox::Outcome outcome) {
-    if (outcome == Inbox::Outcome::kNoReceive) {
+  Reception Conclude(Inbox::Outcome outcome) {
+    using enum Inbox::Outcome;
+    if (outcome == kTooLong || outcome == kBadReceive) {
+      qp_.FailReceives(outcome == kTooLong ? WcStatus::kLocalLength : WcStatus::kLocalProtection);
+      return std::nullopt;
+    }
+    if (outcome == kPlaced) return std::nullopt;
+    if (outcome == kNoReceive) {
       qp_.env.events.Report({ProblemKind::kTransport, qp_.qpn()},
                             "a message was dropped, because no receive was posted");
     }
@@ -78,19 +84,11 @@ class UcService final : public UnreliableService {
     if (header.info().first) {
       qp_.inbox.AbandonMessage();
     } else if (header.psn != r_psn_ || !qp_.inbox.in_message()) {
-      return Undeliverable(Inbox::Outcome::kInvalid);
+      return Conclude(Inbox::Outcome::kInvalid);
     }
     qp_.NoteFirstRequest();
     r_psn_ = (header.psn + 1) & kMask24;
-    const Inbox::Outcome outcome = qp_.inbox.Place(packet);
-    if (outcome == Inbox::Outcome::kTooLong) {
-      qp_.FailReceives(WcStatus::kLocalLength);
-    } else if (outcome == Inbox::Outcome::kBadReceive) {
-      qp_.FailReceives(WcStatus::kLocalProtection);
-    } else if (outcome != Inbox::Outcome::kPlaced) {
-      return Undeliverable(outcome);
-    }
-    return std::nullopt;
+    return Conclude(qp_.inbox.Place(packet));
   }
 
  private:
@@ -108,13 +106,8 @@ class UdService final : public UnreliableService {
   Reception Receive(const Packet& packet, const IncomingPacket& raw, bool) override {
     if (packet.header.qkey != qp_.attributes.qkey) return DropCause::kBadQkey;
     const Inbox::Outcome outcome = qp_.inbox.PlaceDatagram(packet, GrhOf(raw));
-    if (outcome == Inbox::Outcome::kTooLong) {
-      qp_.inbox.Fail(WcStatus::kLocalLength);  // anyone may send, so the QP goes on
-    } else if (outcome == Inbox::Outcome::kBadReceive) {
-      qp_.FailReceives(WcStatus::kLocalProtection);
-    } else if (outcome != Inbox::Outcome::kPlaced) {
-      return Undeliverable(outcome);
-    }
+    if (outcome != Inbox::Outcome::kTooLong) return Conclude(outcome);
+    qp_.inbox.Fail(WcStatus::kLocalLength);  // anyone may send, so the QP goes on
     return std::nullopt;
   }
 
