@@ -135,9 +135,10 @@ void Auditor::Judge(const Failure& failure) {
     ledger_.Violate(Invariant::kNoFalseError, failure.end->Describe() + " gave " +
                                                   Name(failure.status) +
                                                   ", and is not in the error state");
+  } else if (failure.status != WcStatus::kFlushed && failure.receive) {
+    CheckReceiveFailure(ledger_, *failure.end, *failure.request, failure.status);
   } else if (failure.status != WcStatus::kFlushed) {
-    (failure.receive ? CheckReceiveFailure : CheckFailure)(ledger_, *failure.request,
-                                                           failure.status);
+    CheckFailure(ledger_, *failure.request, failure.status);
   }
 }
 

@@ -116,8 +116,8 @@ void CheckFailure(Ledger& ledger, const Request& request, rvt::WcStatus status) 
                  request.Describe() + " failed with " + Name(status) + doubt);
 }
 
-void CheckReceiveFailure(Ledger& ledger, const Request& message, rvt::WcStatus status) {
-  const End& responder = *message.end->peer;
+void CheckReceiveFailure(Ledger& ledger, const End& responder, const Request& message,
+                         rvt::WcStatus status) {
   if (status == kLocalLength && message.doom == kRemoteInvalidRequest) return;
   if (status == kLocalProtection && (message.receive.buffer_withdrawn || responder.upset)) return;
   if (status == kResponseTimeout && MayGiveUpOnPeer(responder)) return;

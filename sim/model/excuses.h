@@ -7,7 +7,9 @@ namespace softrvt::sim {
 
 // For a status other than success or a flush.
 void CheckFailure(Ledger& ledger, const Request& request, rvt::WcStatus status);
-void CheckReceiveFailure(Ledger& ledger, const Request& message, rvt::WcStatus status);
+// With an SRQ, `responder` need not be the end that `message` was sent to.
+void CheckReceiveFailure(Ledger& ledger, const End& responder, const Request& message,
+                         rvt::WcStatus status);
 
 void CheckErrorState(Ledger& ledger, const End& end);
 
