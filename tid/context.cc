@@ -27,10 +27,7 @@ class TidQp final : public rvt::QpExtension {
     const Header& header = packet.header;
     if (header.version != 1 || header.jkey != kJkey) return rvt::DropCause::kStaleTid;
     if (!opfn_.knows_peer()) {
-      // TID-09. The peer has answered, then, and the answer was lost.
-      if (peer_.connection.requester.awaits_negotiation()) peer_.connection.requester.Resend();
-      missed_request_ |=
-          header.opcode == Opcode::kWriteRequest || header.opcode == Opcode::kReadRequest;
+      if (opfn_.in_flight()) OnLostAnswer(header);
       return rvt::DropCause::kStaleTid;
     }
     switch (header.opcode) {
@@ -91,10 +88,7 @@ class TidQp final : public rvt::QpExtension {
     opfn_.OnStarted();
     return true;
   }
-  void OnNegotiationAnswer(uint64_t word) override {
-    opfn_.OnAnswer(word);
-    if (std::exchange(missed_request_, false)) peer_.connection.responder.NakSequence();
-  }
+  void OnNegotiationAnswer(uint64_t word) override { opfn_.OnAnswer(word); }
   std::optional<uint64_t> Negotiate(const rvt::Header& atomic) override {
     return opfn_.Answer(atomic);
   }
@@ -147,13 +141,23 @@ class TidQp final : public rvt::QpExtension {
   }
 
  private:
+  // TID-09. Fetching the answer again may take longer than the peer's retries last.
+  void OnLostAnswer(const Header& header) {
+    rvt::Connection& connection = peer_.connection;
+    if (connection.requester.awaits_negotiation()) connection.requester.Resend();
+    const bool request =
+        header.opcode == Opcode::kWriteRequest || header.opcode == Opcode::kReadRequest;
+    if (request && header.psn == connection.responder.r_psn().wire()) {
+      connection.responder.NakAsNotReady(kBriefRnrCode);
+    }
+  }
+
   Peer peer_;
   Opfn opfn_{peer_};
   WriteSource write_source_{peer_};
   WriteSink write_sink_{peer_};
   ReadSink read_sink_{peer_};
   ReadSource read_source_{peer_};
-  bool missed_request_ = false;
 };
 
 Config Clamped(Config config) {

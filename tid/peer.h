@@ -6,6 +6,8 @@
 
 namespace softrvt::tid {
 
+inline constexpr uint8_t kBriefRnrCode = 16;  // 2.56 ms
+
 // What the TID RDMA roles of one QP have in common: the connection, both sides' parameters, and
 // the framing of packets for this peer.
 class Peer {

@@ -7,7 +7,6 @@ using rvt::Mark;
 using rvt::PacketKind;
 using rvt::Psn;
 
-constexpr uint8_t kBriefRnrCode = 16;  // 2.56 ms
 constexpr int kResourceTimeouts = 56;  // TID-66
 
 // TID-48

@@ -72,7 +72,7 @@ void Requester::OnNak(Psn psn, const Aeth& aeth) {
 // RC-40, TID-49
 void Requester::OnRnrNak(uint8_t timer_code) {
   const bool free =
-      awaited().kind == Kind::kExtensionWrite && !qp_.env.Planted(Mutant::kTidSpendsRnrRetry);
+      awaited().kind >= Kind::kExtensionRead && !qp_.env.Planted(Mutant::kTidSpendsRnrRetry);
   if (!free && qp_.attributes.rnr_retry != kUnlimitedRnrRetries) {
     if (s_rnr_retry_ == 0) {
       qp_.Note(Mark::kRnrRetriesExhausted);
@@ -207,6 +207,7 @@ void Requester::OnAckTimeout() {
   if (!watched) window_.OnLoss();
   Resend();
   probe_next_ = true;
+  awaiting_replay_ = awaited().kind != Kind::kMessage;  // the gap has had its retry (RC-27)
 }
 
 // RC-38. False if none was left.

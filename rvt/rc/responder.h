@@ -30,7 +30,6 @@ class Responder {
   bool CheckRequest(const char* name, Access right);
   AckQueue::Index Accept(AckEntry entry, uint32_t psns);
   void Replay(AckQueue::Index index, Psn from);
-  void NakSequence();                               // unless a NAK stands
   void NakAsNotReady(uint8_t timer_code);           // for r_psn
   void Rewind(AckQueue::Index last_kept, Psn psn);  // TID-46
   void Resume(Psn psn);                             // undoes it, up to there

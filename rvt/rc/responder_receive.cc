@@ -28,7 +28,7 @@ Responder::Order Responder::Classify(Psn psn) {
     qp_.NoteFirstRequest();
     return Order::kExpected;
   }
-  NakSequence();
+  if (!r_nak_state_) Nak(Raw(NakCode::kSequence));
   return Order::kAhead;
 }
 

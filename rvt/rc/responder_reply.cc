@@ -33,10 +33,6 @@ void Responder::Nak(uint8_t syndrome) {
   qp_.Wake();
 }
 
-void Responder::NakSequence() {
-  if (!r_nak_state_) Nak(Raw(NakCode::kSequence));
-}
-
 void Responder::NakAsNotReady(uint8_t timer_code) { Nak(Aeth::RnrSyndrome(timer_code)); }
 
 // RC-46. A NAK that has yet to leave says more than an ACK would, so it stays.

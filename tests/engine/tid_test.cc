@@ -155,7 +155,7 @@ TEST_F(TidTest, TID_09_ARequestThatOutrunsALostAnswerCostsNoTimeout) {
   };
   Negotiate(fresh);
   Post(fresh.a, Operation::kWrite, kSegment);
-  Settle();
+  RunFor(5ms);
   EXPECT_EQ(a.Count(Mark::kTidWriteSegment), 1);
   EXPECT_EQ(Statuses(), kOneSuccess);
 }
