@@ -64,6 +64,17 @@ def test_rdma_cm_programs(host, server, client, allowed, faults):
     check_pair(host, server.split() + tail, client.split() + tail, port, allowed, faults, "udp")
 
 
+def test_udaddy(host):
+    line = ["udaddy", "-c", 2, "-C", 10]
+    check_pair(host, line, line + ["-s", host.address], 7174, [], [], "udp")
+
+
+def test_perftest_over_rdma_cm(host):
+    port = host.free_port()
+    line = ["ib_write_bw", "-R", "-F", "-n", 100, "-p", port]
+    check_pair(host, line, line + [host.address], port, [RECEIVE], [], "udp")
+
+
 def test_qperf(host):
     port = host.free_port()
     client = ["qperf", host.address, "-lp", port, "-t", 1, "-to", 60, "rc_lat", "rc_bw", "quit"]
