@@ -34,7 +34,9 @@ def test_with_other_settings(host, options):
 
 @pytest.mark.parametrize("mtu", [1500, 9000])
 def test_between_two_hosts(two_hosts, mtu):
-    _, client = check_bytes(*two_hosts(mtu), SMALL + ["-n", 6, "-s", mtu], FAULTS)
+    # Only a lost NAK or a lost tail leads to a RESYNC, and chance may bring neither.
+    faults = FAULTS + ["--fault", "drop 1st..4th tid-nak"]
+    _, client = check_bytes(*two_hosts(mtu), SMALL + ["-n", 6, "-s", mtu], faults)
     assert client.total("tid_resyncs") > 0
 
 

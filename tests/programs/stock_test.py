@@ -78,7 +78,8 @@ def test_large_writes_go_by_tid_rdma_unless_it_is_off(host):
 
 
 def test_tid_rdma_recovers_from_loss(host):
-    _, client = exchange(f"ib_write_bw -s {MEBIBYTE} -n 50", host, options=LOSS)
+    faults = LOSS + ["--fault", "drop 1st..4th tid-nak"]  # so that a RESYNC is not left to chance
+    _, client = exchange(f"ib_write_bw -s {MEBIBYTE} -n 50", host, options=faults)
     assert client.total("tid_writes") >= 45 and client.total("tid_resyncs") > 0
 
 
