@@ -68,20 +68,26 @@ std::string End::Describe() const { return pair->name + (side == Side::kFrom ? "
 Ledger::Ledger(const Scenario& scenario) {
   ends_.reserve(2 * scenario.pairs.size());
   fault_logs_.reserve(scenario.pairs.size());
-  for (const PairSpec& pair : scenario.pairs) AddEnds(scenario, pair);
+  const PairIndex pairs(scenario);
+  for (const PairSpec& pair : scenario.pairs) {
+    AddEnds(scenario, pair, pair.reuses.empty() ? nullptr : pairs.Find(pair.reuses));
+  }
   active_.resize(ends_.size());
+  const auto end_of = [&](const auto& spec) -> End& {
+    return ends_[2 * (pairs.Find(spec.qp) - scenario.pairs.data()) + rvt::Raw(spec.side)];
+  };
+  for (const EventSpec& event : scenario.events) end_of(event).events.push_back(&event);
 
   size_t total = 0;
   for (const WorkSpec& work : scenario.work) total += work.count;
   requests_.reserve(total);
   for (const WorkSpec& work : scenario.work) {
-    End& end =
-        ends_[2 * (scenario.FindPair(work.qp) - scenario.pairs.data()) + rvt::Raw(work.side)];
+    End& end = end_of(work);
     for (uint32_t i = 0; i < work.count; ++i) AddRequest(end, work);
   }
 }
 
-void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair) {
+void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair, const PairSpec* reused) {
   FaultLog& faults = fault_logs_.emplace_back();
   for (const Side side : {Side::kFrom, Side::kTo}) {
     const size_t index = ends_.size();
@@ -89,9 +95,9 @@ void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair) {
     end.host = scenario.FindHost(pair.host(side)) - scenario.hosts.data();
     end.host_tick = scenario.hosts[end.host].tick;
     end.peer = ends_.data() + (index ^ 1);
-    if (!pair.reuses.empty()) {
-      end.predecessor =
-          &ends_[2 * (scenario.FindPair(pair.reuses) - scenario.pairs.data()) + index % 2];
+    if (reused) {
+      end.predecessor = &ends_[2 * (reused - scenario.pairs.data()) + index % 2];
+      end.predecessor->heir = &end;
     }
     end.qpn = end.predecessor ? end.predecessor->qpn : rvt::Qpn(kFirstQpn + index);
     // A host has an SRQ for each type of QP, or else UC's duplicates could starve RC.

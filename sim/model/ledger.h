@@ -90,6 +90,8 @@ struct End {
   rvt::Qpn qpn{};
   End* peer = nullptr;
   End* predecessor = nullptr;  // whose QP it reuses
+  End* heir = nullptr;
+  std::vector<const EventSpec*> events;
   FaultLog* faults = nullptr;
   ReceiveQueue* receive_queue = nullptr;
   Region target;
@@ -149,7 +151,7 @@ class Ledger {
   End* EndOf(rvt::Qpn qpn) const;  // null for one that is nobody's
 
  private:
-  void AddEnds(const Scenario& scenario, const PairSpec& pair);
+  void AddEnds(const Scenario& scenario, const PairSpec& pair, const PairSpec* reused);
   void AddRequest(End& end, const WorkSpec& work);
 
   rvt::Time now_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <utility>
 
 #include "rvt/wire/header.h"
@@ -54,13 +55,14 @@ class Simulation {
     for (const HostSpec& host : scenario.hosts) {
       Node& node = nodes_.emplace_back(scenario, AddToNetwork(host), mutant, ledger_);
       node.engine().Subscribe(tally_, {rvt::Topic::kWork, rvt::Topic::kRecovery});
+      node.engine().Subscribe(agenda_, {rvt::Topic::kWork});
       if (watcher) watcher->OnHost(host, node.engine());
       node.Start();
     }
     LayLinks();
     users_.reserve(ledger_.ends().size());
     for (End& end : ledger_.ends()) {
-      users_.emplace_back(scenario, ledger_, nodes_[end.host], end);
+      users_.emplace_back(ledger_, agenda_, nodes_[end.host], end);
       const uint8_t timeout = end.pair->timeout;
       longest_timeout_ = std::max(longest_timeout_, timeout == 0 ? 1s : rvt::AckTimeoutOf(timeout));
     }
@@ -72,13 +74,12 @@ class Simulation {
   }
 
   Outcome Run() && {
-    for (std::vector<User*> round = Heirs({nullptr}); !round.empty() && !ledger_.violation();) {
-      RunRound(round);
-      std::vector<const End*> ends;
-      for (User* user : round) ends.push_back(&user->end());
-      round = Heirs(ends);
+    std::vector<User*> round;
+    for (User& user : users_) {
+      if (!user.end().predecessor) round.push_back(&user);
     }
-    Disconnect([](const End&) { return true; });
+    for (; !round.empty() && !ledger_.violation(); round = Heirs(round)) RunRound(round);
+    for (User& user : users_) Disconnect(user);
     if (!ledger_.violation()) Stop();
     Summarise();
     return std::move(outcome_);
@@ -96,9 +97,11 @@ class Simulation {
 
   void LayLinks() {
     const std::vector<HostSpec>& hosts = scenario_.hosts;
+    std::set<std::pair<HostIndex, HostIndex>> laid;
     for (const End& end : ledger_.ends()) {
       const HostIndex from = end.host;
       const HostIndex to = end.peer->host;
+      if (!laid.emplace(from, to).second) continue;
       for (const LinkSpec& spec : scenario_.links) {
         if (spec.between.Covers(hosts[from].name, hosts[to].name))
           network_.SetLink(from, to, spec.link);
@@ -111,11 +114,12 @@ class Simulation {
     }
   }
 
-  std::vector<User*> Heirs(const std::vector<const End*>& predecessors) {
+  std::vector<User*> Heirs(const std::vector<User*>& predecessors) {
     std::vector<User*> heirs;
-    for (User& user : users_) {
-      if (std::ranges::count(predecessors, user.end().predecessor) > 0) heirs.push_back(&user);
+    for (User* user : predecessors) {
+      if (const End* heir = user->end().heir) heirs.push_back(&UserOf(*heir));
     }
+    std::ranges::sort(heirs);
     return heirs;
   }
 
@@ -127,7 +131,7 @@ class Simulation {
     for (User* user : round) {
       const End* predecessor = user->end().predecessor;
       if (!predecessor) continue;
-      Disconnect([&](const End& end) { return &end == predecessor; });
+      Disconnect(UserOf(*predecessor));
       UserOf(*predecessor).HandOver();
       RunUntilQuiet();
     }
@@ -147,13 +151,10 @@ class Simulation {
     for (Node& node : nodes_) node.auditor().CheckIdle(node.engine(), node.cq());
   }
 
-  template <typename Predicate>
-  void Disconnect(Predicate chosen) {
-    for (User& user : users_) {
-      if (ledger_.violation() || !user.end().pair->cm || !chosen(user.end())) continue;
-      connectors_.at(user.end().host).Disconnect(user);
-      RunUntilQuiet();
-    }
+  void Disconnect(User& user) {
+    if (ledger_.violation() || !user.end().pair->cm) return;
+    connectors_.at(user.end().host).Disconnect(user);
+    RunUntilQuiet();
   }
 
   void Stop() {
@@ -162,14 +163,8 @@ class Simulation {
     for (Node& node : nodes_) node.Stop();
   }
 
-  Time NextUserAction() const {
-    Time next = kNever;
-    for (const User& user : users_) next = std::min(next, user.NextAction());
-    return next;
-  }
-
-  Time NextStep() const {
-    Time next = std::min(network_.NextRelease(), NextUserAction());
+  Time NextStep() {
+    Time next = std::min(network_.NextRelease(), agenda_.NextAction());
     for (const Node& node : nodes_) next = std::min(next, node.NextTurn(network_));
     for (const auto& [host, connector] : connectors_)
       next = std::min(next, connector.NextDeadline());
@@ -181,9 +176,7 @@ class Simulation {
     if (watcher_) watcher_->OnTime(now);
     for (Node& node : nodes_) node.engine().SetTime(now);
     network_.Advance(now);
-    for (User& user : users_) {
-      if (user.NextAction() <= now) user.Act();
-    }
+    agenda_.LetUsersAct();
     bool timed_out = false;
     for (auto& [host, connector] : connectors_) {
       if (connector.NextDeadline() > now) continue;
@@ -206,7 +199,7 @@ class Simulation {
       Step(next);
       // A peer may rightly retry for as long as a receive is still to be posted.
       if (ledger_.progress() != progress ||
-          (++idle_steps > kIdleSteps && NextUserAction() != kNever)) {
+          (++idle_steps > kIdleSteps && agenda_.NextAction() != kNever)) {
         progress = ledger_.progress();
         progress_time = next;
         idle_steps = 0;
@@ -261,6 +254,7 @@ class Simulation {
   Network network_;
   std::deque<Node> nodes_;
   std::vector<User> users_;
+  Agenda agenda_{ledger_, users_};
   std::map<HostIndex, Connector> connectors_;
   rvt::Duration longest_timeout_ = 1ms;
 };

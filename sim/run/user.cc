@@ -10,11 +10,8 @@ namespace softrvt::sim {
 using rvt::kNever;
 using rvt::QpState;
 
-User::User(const Scenario& scenario, Ledger& ledger, Node& node, End& end)
-    : ledger_(ledger), node_(node), end_(end) {
-  for (const EventSpec& event : scenario.events) {
-    if (event.qp == end.pair->name && event.side == end.side) events_.push_back(&event);
-  }
+User::User(Ledger& ledger, Agenda& agenda, Node& node, End& end)
+    : ledger_(ledger), agenda_(agenda), node_(node), end_(end), events_(end.events) {
   std::ranges::sort(events_, std::greater(),
                     [](const EventSpec* event) { return std::pair(event->at, event); });
 }
@@ -34,8 +31,8 @@ void User::Prepare() {
   qp_ = engine.FindQp(end_.qpn);
   if (!qp_) {
     size_t receives = 0;
-    for (const End& end : ledger_.ends()) {
-      if (end.qpn == end_.qpn) receives = std::max(receives, end.incoming.size());
+    for (const End* end = &end_; end; end = end->heir) {
+      receives = std::max(receives, end->incoming.size());
     }
     qp_ = engine.CreateQp({.qpn = end_.qpn,
                            .type = pair.type,
@@ -76,6 +73,12 @@ void User::Connect(rvt::QpAttributes attributes) {
     node_.Expect(node_.engine().ModifyQp(*qp_, attributes), "connecting a QP");
   }
   connected_at_ = ledger_.now();
+  agenda_.Review(end_);
+}
+
+void User::AllowSends() {
+  may_send_ = true;
+  agenda_.Review(end_);
 }
 
 void User::MoveTo(QpState state) {
@@ -167,15 +170,19 @@ rvt::Time User::NextResumption() const {
   return node_.engine().QueryQp(*qp_).draining ? kNever : paused_until_;
 }
 
+// A peer learns a window's key only once the bind is over.
+bool User::waits_for_bind() const {
+  if (end_.posted == end_.requests.size() || end_.closed) return false;
+  const Window* window = end_.requests[end_.posted]->window;
+  return window && window->bind->end != &end_ && !window->bind->ended();
+}
+
 rvt::Time User::NextRequest() const {
   if (end_.posted == end_.requests.size() || end_.closed || !may_send_) return kNever;
   const Request& request = *end_.requests[end_.posted];
   const rvt::Time time = connected_at_ + request.work->at;
   if (time > ledger_.now()) return time;
-  // A peer learns a window's key only once the bind is over.
-  const Request* bind = request.window ? request.window->bind : nullptr;
-  if (bind && bind->end != &end_ && !bind->ended()) return kNever;
-  return node_.engine().FreeSendSlots(*qp_) == 0 ? kNever : time;
+  return waits_for_bind() || node_.engine().FreeSendSlots(*qp_) == 0 ? kNever : time;
 }
 
 rvt::Time User::NextAction() const {

@@ -1,13 +1,14 @@
 // The program at one end of a pair: it owns the QP, posts the work and causes the events.
 #pragma once
 
+#include "sim/run/agenda.h"
 #include "sim/run/node.h"
 
 namespace softrvt::sim {
 
 class User {
  public:
-  User(const Scenario& scenario, Ledger& ledger, Node& node, End& end);
+  User(Ledger& ledger, Agenda& agenda, Node& node, End& end);
 
   End& end() { return end_; }
   Node& node() { return node_; }
@@ -15,7 +16,7 @@ class User {
   void Prepare();                        // registers the target memory, and takes the QP to INIT
   rvt::QpAttributes Attributes() const;  // that the scenario gives it
   void Connect(rvt::QpAttributes attributes);  // to RTS. Its times count from here.
-  void AllowSends() { may_send_ = true; }
+  void AllowSends();
   bool connected() const { return connected_at_ != rvt::kNever; }
   void Apply(Upset action, rvt::Duration duration = {});
   void GiveUp();    // the connection could not be made
@@ -23,6 +24,8 @@ class User {
   void Stop();      // frees everything
 
   rvt::Time NextAction() const;
+  // For its QP to drain or for its peer to bind a window, which no completion of its own tells.
+  bool waits_for_others() const { return paused_until_ != rvt::kNever || waits_for_bind(); }
   void Act();
 
  private:
@@ -30,12 +33,14 @@ class User {
   rvt::Time NextEvent() const;
   rvt::Time NextResumption() const;
   rvt::Time NextRequest() const;
+  bool waits_for_bind() const;
   void MoveTo(rvt::QpState state);
   void Close();
   void Withdraw(Posting* posting);
   void FreeTarget();
 
   Ledger& ledger_;
+  Agenda& agenda_;
   Node& node_;
   End& end_;
   rvt::Qp* qp_ = nullptr;

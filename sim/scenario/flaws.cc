@@ -43,17 +43,17 @@ Verdict Check(const Scenario& scenario, const HostSpec& host) {
   return std::nullopt;
 }
 
-Verdict Check(const Scenario& scenario, const PairSpec& pair) {
+Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& pairs) {
   if (&pair - scenario.pairs.data() >= ptrdiff_t{kMaxPairs}) {
     return Complaint{"name", "at most " + std::to_string(kMaxPairs) + " pairs"};
   }
-  if (scenario.FindPair(pair.name) != &pair) return Complaint{"name", "a name of its own"};
+  if (pairs.Find(pair.name) != &pair) return Complaint{"name", "a name of its own"};
   if (Verdict verdict = CheckHostName(scenario, "from", pair.from)) return verdict;
   if (Verdict verdict = CheckHostName(scenario, "to", pair.to)) return verdict;
   if (pair.cm && pair.type == QpType::kUc) return Complaint{"cm", "false on UC"};
   if (pair.reject && !pair.cm) return Complaint{"reject", "false without cm"};
   if (pair.reuses.empty()) return std::nullopt;
-  const PairSpec* old = scenario.FindPair(pair.reuses);
+  const PairSpec* old = pairs.Find(pair.reuses);
   const bool first_heir =
       &*std::ranges::find(scenario.pairs, pair.reuses, &PairSpec::reuses) == &pair;
   if (!old || old >= &pair || !first_heir || old->type != pair.type || old->from != pair.from ||
@@ -127,8 +127,8 @@ Verdict CheckTransport(const PairSpec& pair, const WorkSpec& work) {
   return std::nullopt;
 }
 
-Verdict Check(const Scenario& scenario, const WorkSpec& work) {
-  const PairSpec* pair = scenario.FindPair(work.qp);
+Verdict Check(const Scenario& scenario, const WorkSpec& work, const PairIndex& pairs) {
+  const PairSpec* pair = pairs.Find(work.qp);
   if (!pair) return Complaint{"qp", OneOf("qp", scenario.pairs)};
   if (work.offset + work.length() > kMaxReach) {
     return Complaint{"size", "at most 1GiB, together with the offset"};
@@ -147,8 +147,8 @@ Verdict Check(const Scenario& scenario, const WorkSpec& work) {
   return CheckWindow(scenario, work);
 }
 
-Verdict Check(const Scenario& scenario, const EventSpec& event) {
-  const PairSpec* pair = scenario.FindPair(event.qp);
+Verdict Check(const Scenario& scenario, const EventSpec& event, const PairIndex& pairs) {
+  const PairSpec* pair = pairs.Find(event.qp);
   if (!pair) return Complaint{"qp", OneOf("qp", scenario.pairs)};
   if (event.action == Upset::kDeregisterReceive && (pair->srq || pair->type != QpType::kRc)) {
     return Complaint{"action", "deregister-receive only on an RC pair with no SRQ"};
@@ -173,9 +173,9 @@ Verdict Check(const Scenario& scenario, const PartitionSpec& partition) {
 
 template <typename Spec>
 std::optional<Flaw> CheckAll(const Scenario& scenario, const char* table,
-                             const std::vector<Spec>& specs) {
+                             const std::vector<Spec>& specs, const auto&... context) {
   for (size_t i = 0; i < specs.size(); ++i) {
-    if (Verdict verdict = Check(scenario, specs[i])) {
+    if (Verdict verdict = Check(scenario, specs[i], context...)) {
       return Flaw{table, i, verdict->key, verdict->expected};
     }
   }
@@ -185,10 +185,11 @@ std::optional<Flaw> CheckAll(const Scenario& scenario, const char* table,
 }  // namespace
 
 std::optional<Flaw> FindFlaw(const Scenario& scenario) {
+  const PairIndex pairs(scenario);
   if (auto flaw = CheckAll(scenario, "host", scenario.hosts)) return flaw;
-  if (auto flaw = CheckAll(scenario, "qp", scenario.pairs)) return flaw;
-  if (auto flaw = CheckAll(scenario, "work", scenario.work)) return flaw;
-  if (auto flaw = CheckAll(scenario, "event", scenario.events)) return flaw;
+  if (auto flaw = CheckAll(scenario, "qp", scenario.pairs, pairs)) return flaw;
+  if (auto flaw = CheckAll(scenario, "work", scenario.work, pairs)) return flaw;
+  if (auto flaw = CheckAll(scenario, "event", scenario.events, pairs)) return flaw;
   if (auto flaw = CheckAll(scenario, "link", scenario.links)) return flaw;
   if (auto flaw = CheckAll(scenario, "partition", scenario.partitions)) return flaw;
   uint64_t requests = 0;

@@ -46,9 +46,13 @@ const HostSpec* Scenario::FindHost(const std::string& name) const {
   return host == hosts.end() ? nullptr : &*host;
 }
 
-const PairSpec* Scenario::FindPair(const std::string& name) const {
-  const auto pair = std::ranges::find(pairs, name, &PairSpec::name);
-  return pair == pairs.end() ? nullptr : &*pair;
+PairIndex::PairIndex(const Scenario& scenario) {
+  for (const PairSpec& pair : scenario.pairs) pairs_.emplace(pair.name, &pair);
+}
+
+const PairSpec* PairIndex::Find(std::string_view name) const {
+  const auto pair = pairs_.find(name);
+  return pair == pairs_.end() ? nullptr : pair->second;
 }
 
 }  // namespace softrvt::sim

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "rvt/config.h"
@@ -129,9 +130,18 @@ struct Scenario {
   std::vector<PartitionSpec> partitions;
   FaultPlan faults;  // for every host; the seed and the direction are filled in
 
-  // Null if there is none.
-  const HostSpec* FindHost(const std::string& name) const;
-  const PairSpec* FindPair(const std::string& name) const;
+  const HostSpec* FindHost(const std::string& name) const;  // null if there is none
+};
+
+// Finds the pairs of a scenario that outlives it and does not change.
+class PairIndex {
+ public:
+  explicit PairIndex(const Scenario& scenario);
+
+  const PairSpec* Find(std::string_view name) const;  // the first of that name, or null
+
+ private:
+  std::unordered_map<std::string_view, const PairSpec*> pairs_;
 };
 
 // A contradiction in a scenario whose values are each in range.
