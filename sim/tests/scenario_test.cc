@@ -98,6 +98,27 @@ TEST(ScenarioFile, NamesTheFileTheLineAndWhatWasExpected) {
   for (const auto& [text, error] : cases) EXPECT_THAT(Read(text), StartsWith(error)) << text;
 }
 
+TEST(ScenarioFile, HoldsUpToItsStatedLimitsAndNoMore) {
+  const auto with_named = [](const std::string& table, int count, const std::string& first) {
+    std::string text = "version = 1\n[[work]]\nop = 'send'\n" + first;
+    for (int i = 0; i < count; ++i) text += table + "\nname = 'n" + std::to_string(i) + "'\n";
+    return text;
+  };
+  const auto expect_limit = [](const std::string& most, const std::string& more, const char* text) {
+    std::string error;
+    EXPECT_TRUE(ParseScenario(most, "f.toml", error)) << error;
+    EXPECT_THAT(Read(more), testing::HasSubstr(text));
+  };
+  const std::string hosts = "[[host]]\nname = 'a'\n[[host]]\nname = 'b'\n";
+  expect_limit(with_named("[[host]]", 198, hosts), with_named("[[host]]", 199, hosts), "200 hosts");
+  expect_limit(with_named("[[qp]]", 9'999, "[[qp]]\n"), with_named("[[qp]]", 10'000, "[[qp]]\n"),
+               "10000 pairs");
+  const std::string work = "[[work]]\nop = 'write'\n";
+  const std::string full = "version = 1\n" + work + "count = 1000000\nsize = '1GiB'\n";
+  expect_limit(full, full + work, "1000000 requests");
+  expect_limit(full, full + "offset = 1", "1GiB");
+}
+
 TEST(ScenarioFile, ARandomScenarioRunsTheSameFromItsFile) {
   for (uint64_t seed = 1; seed <= 30; ++seed) {
     const Scenario scenario = RandomScenario(seed);

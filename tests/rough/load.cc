@@ -1,10 +1,11 @@
-// Many threads, and many connections one after another.
+// Many threads, connections and requests.
 #include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 #include <thread>
 #include <vector>
@@ -109,6 +110,33 @@ void CycleCm(const std::string& count) {
   });
 }
 
+// All are open, and all are busy, at once.
+void ManyConnections(const std::string& count) {
+  Device device;
+  std::deque<Traffic> connections;
+  for (int i = std::stoi(count); i > 0; --i) connections.emplace_back(device, kPage);
+  for (Traffic& traffic : connections) traffic.Start();
+  for (Traffic& traffic : connections) traffic.Finish();
+}
+
+// All are posted before the first is polled, each with a buffer of its own.
+void ManyRequests(const std::string& count) {
+  constexpr size_t kBytes = 64;
+  const int requests = std::stoi(count);
+  Device device;
+  Memory source(device, requests * kBytes, 1);
+  Memory target(device, requests * kBytes);
+  Pair pair(device, {.depth = static_cast<uint32_t>(requests),
+                     .send_cq_entries = requests,
+                     .receive_cq_entries = requests});
+  for (int i = 0; i < requests; ++i) pair.b.PostReceive(i, target.Sge(i * kBytes, kBytes));
+  for (int i = 0; i < requests; ++i) pair.a.Post(IBV_WR_SEND, i, source.Sge(i * kBytes, kBytes));
+  for (int i = 0; i < requests; ++i) {
+    Require(pair.b.AwaitReceive() == IBV_WC_SUCCESS && pair.a.AwaitSend() == IBV_WC_SUCCESS);
+  }
+  Require(target.IsAll(1));
+}
+
 void Stream(const std::string&) {
   Device device;
   Traffic traffic(device, 1 << 20);
@@ -119,10 +147,9 @@ void Stream(const std::string&) {
 }  // namespace
 
 Cases LoadCases() {
-  return {{"many-threads", ManyThreads},
-          {"cycle-verbs", CycleVerbs},
-          {"cycle-cm", CycleCm},
-          {"stream", Stream}};
+  return {{"many-threads", ManyThreads},   {"cycle-verbs", CycleVerbs},
+          {"cycle-cm", CycleCm},           {"many-connections", ManyConnections},
+          {"many-requests", ManyRequests}, {"stream", Stream}};
 }
 
 }  // namespace softrvt::loopback
