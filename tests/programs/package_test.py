@@ -67,6 +67,12 @@ def test_manual_page_has_every_command_and_option(host, prefix):
             assert option == "--help" or option in section, (command, option)
 
 
+def test_every_program_has_a_manual_page(host, prefix):
+    for program in prefix.glob("bin/*"):
+        page = host.execute(["man", "--warnings", "--manpath", prefix / "share/man", program.name])
+        assert page.stderr == "" and program.name in page.stdout
+
+
 @pytest.mark.parametrize("line, expected", [
     ("do", ["doctor"]), ("run --lo", ["--loss"]), ("env --verb", ["--verbose"]),
     ("run -- ibv_devin", ["ibv_devinfo"]), ("run -- ls --lo", []),
