@@ -13,6 +13,9 @@ def _tidy(target, ctx):
     flags += ["-isystem" + path for path in context.system_includes.to_list()]
     flags += ["-D" + name for name in context.defines.to_list() + context.local_defines.to_list()]
     flags += [flag for flag in getattr(ctx.rule.attr, "copts", []) if flag[:2] in ("-D", "-I")]
+
+    # Leaves out the templates that a file does not use, which are most of the standard library.
+    flags += ["-fdelayed-template-parsing", "-Wno-delayed-template-parsing-in-cxx20"]
     private_headers = [file for file in ctx.rule.files.srcs if file.extension == "h"]
     reports = []
     for source in ctx.rule.files.srcs:
