@@ -47,16 +47,21 @@ Samples = dict[str, list[float]]
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP",
-                        help=f"any of {', '.join(measure.GROUPS)}; by default, all but loss")
+                        help=f"any of {', '.join(measure.GROUPS)}; by default, all but "
+                             f"{' and '.join(measure.ON_REQUEST)}")
     parser.add_argument("--repeat", type=int, default=5, metavar="N", help="rounds (5)")
     parser.add_argument("--json", metavar="FILE", help="also write every sample")
     parser.add_argument("--plot", metavar="FILE", help="measure loss too, and draw it as SVG")
     arguments = parser.parse_args()
     for group in set(arguments.groups) - measure.GROUPS.keys():
         parser.error(f"there is no group '{group}'")
+    needs_host = arguments.groups[1:] or arguments.plot or arguments.json
+    if "soft_roce" in arguments.groups and needs_host:
+        parser.error("soft_roce runs in a guest: give no other group, --plot or --json")
     if arguments.repeat < 1:
         parser.error("--repeat must be at least 1")
-    arguments.groups = arguments.groups or [group for group in measure.GROUPS if group != "loss"]
+    if not arguments.groups:
+        arguments.groups = [group for group in measure.GROUPS if group not in measure.ON_REQUEST]
     if arguments.plot and "loss" not in arguments.groups:
         arguments.groups.append("loss")
     return arguments

@@ -60,10 +60,14 @@ def named_figures(*argv: str) -> Figures:
     return {name: float(value) for name, value in map(str.split, output_of(argv).splitlines())}
 
 
-def perftest(line: str, options: str = "") -> list[str]:
+def perftest_row(line: str) -> list[str]:
     port = free_port()
-    argv = ["softrvt", "run", *options.split(), "--", *line.split(), "-F", "-p", port]
+    argv = [*line.split(), "-F", "-p", port]
     return result_row(argv, [*argv, "127.0.0.1"], port)
+
+
+def perftest(line: str, options: str = "") -> list[str]:
+    return perftest_row(f"softrvt run {options} -- {line}")
 
 
 def gbit(line: str, options: str = "") -> float:
@@ -142,6 +146,21 @@ def libfabric() -> Figures:
     return figures
 
 
+def soft_roce() -> Figures:
+    """The same lines on the kernel's rxe0, and on softrvt, inside tests/interop/rxe-guest."""
+    figures = {}
+    for name, template in [("rxe", "{} -d rxe0 -x 1"), ("guest", "softrvt run -- {}")]:
+        def row(line: str) -> list[str]:
+            return perftest_row(template.format(line))
+
+        for verb in ("write", "read", "send"):
+            line = f"ib_{verb}_bw -s {MEBIBYTE} -t 16 -D 4 --report_gbits"
+            figures[f"{name}_{verb}_gbit"] = float(row(line)[3])
+        figures[f"{name}_send_lat_us"] = float(row("ib_send_lat -s 64 -n 2000")[4])
+        figures[f"{name}_write_single_mpps"] = float(row("ib_write_bw -s 64 -D 4")[4])
+    return figures
+
+
 LOSS_PERCENTS = [0.01, 0.03, 0.1, 0.3, 1, 2, 5]
 
 
@@ -154,5 +173,7 @@ def loss() -> Figures:
 GROUPS: dict[str, Callable[[], Figures]] = {
     "floor": lambda: named_figures("udp_floor"),
     **{group.__name__: group
-       for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, loss]},
+       for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, loss,
+                     soft_roce]},
 }
+ON_REQUEST = ["loss", "soft_roce"]
