@@ -1,8 +1,9 @@
-// Three guesses about what the program will do next, each made from what it has just done. They
-// change only when packets move: a wrong one costs a nap of the progress thread, and no more.
+// Guesses about what the program or its peer will do next, each made from what it has just done.
+// They change only when packets move: a wrong one costs a nap of the progress thread, and no more.
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "rvt/types.h"
 
@@ -79,6 +80,35 @@ class PollWatch {
   bool last_poll_succeeded_ = false;
   rvt::Duration watchfulness_ = kNap;
   rvt::Time watchful_until_;
+};
+
+// Is a stream coming in? Then the progress thread waits for its next part awake, since it is the
+// sender that pays for a wake-up.
+class StreamWatch {
+ public:
+  void OnPackets(rvt::Time now, size_t bytes) {
+    if (bytes < kStreamBytes) return;
+    if (now < awake_until_) pause_ = pause_ * 7 / 8;
+    awake_until_ = now >= paused_until_ ? now + kPatience : rvt::Time();
+  }
+
+  // The socket is empty. If waiting was in vain, the sender may need this very core.
+  bool ThreadStaysAwake(rvt::Time now) {
+    if (now < awake_until_) return true;
+    if (std::exchange(awake_until_, rvt::Time()) != rvt::Time()) {
+      paused_until_ = now + pause_;
+      pause_ = std::min(2 * pause_ + kPatience, 20 * kNap);
+    }
+    return false;
+  }
+
+ private:
+  static constexpr size_t kStreamBytes = 32 << 10;
+  static constexpr rvt::Duration kPatience = std::chrono::microseconds(80);
+
+  rvt::Time awake_until_;
+  rvt::Time paused_until_;
+  rvt::Duration pause_{0};
 };
 
 // Is the poller in anyone's way? Its peer may be waiting for the very core that it spins on.

@@ -67,6 +67,26 @@ int CountSteps(Backoff& backoff, rvt::Time start, rvt::Duration gap, Backoff::St
   return count;
 }
 
+TEST(StreamWatch, ThreadStaysAwakeBrieflyAndOnlyForAStream) {
+  StreamWatch watch;
+  watch.OnPackets(kStart, 64);
+  EXPECT_FALSE(watch.ThreadStaysAwake(kStart + 1us));
+  watch.OnPackets(kStart + 2us, 60 << 10);
+  EXPECT_TRUE(watch.ThreadStaysAwake(kStart + 30us));
+  EXPECT_FALSE(watch.ThreadStaysAwake(kStart + 200us));
+}
+
+TEST(StreamWatch, ThreadSoonStopsWaitingForASenderThatSharesItsCore) {
+  StreamWatch watch;
+  rvt::Time now = kStart;
+  rvt::Duration wasted{0};
+  while (now < kStart + 1000ms) {
+    watch.OnPackets(now += 50us, 60 << 10);
+    for (; watch.ThreadStaysAwake(now); now += 1us) wasted += 1us;
+  }
+  EXPECT_LT(wasted, 10ms);
+}
+
 TEST(Backoff, SpinnerYieldsAndSleepsOnlyInACrowd) {
   Backoff backoff;
   EXPECT_EQ(CountSteps(backoff, kStart, 50us, Backoff::Step::kSpin), 500);

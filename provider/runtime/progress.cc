@@ -164,9 +164,13 @@ ProgressThread::Plan Runtime::TakeTurn() {
   if (thread_napping_) return {.nap = true};
 
   // Reading on is cheaper than asking the kernel whether there is more.
-  for (int reads = 0; received && waiters_ == 0 && reads < kMaxReadsPerTurn; ++reads) {
+  for (int reads = 0; received && waiters_ == 0 && reads < kMaxReadsPerTurn;) {
     engine_.SetTime(link_->Now());
-    if (!Progress()) break;
+    if (Progress()) {
+      ++reads;
+    } else if (!stream_watch_.ThreadStaysAwake(engine_.now())) {
+      break;
+    }
   }
 
   // Waking for a timer that has since been stopped costs less than being woken for each new one.

@@ -158,6 +158,7 @@ class Runtime final : private rvt::Host, private PacketSink {
   rvt::Time thread_deadline_ = rvt::kNever;  // when it wakes by itself, unless it is napping
   Coalescer coalescer_;
   PollWatch poll_watch_;
+  StreamWatch stream_watch_;
   Backoff backoff_;
 };
 

@@ -24,6 +24,16 @@ std::optional<Value> FindControl(msghdr& header, int level, int type) {
   return std::nullopt;
 }
 
+// As recvmmsg, which is the slower for one datagram.
+int ReceiveInto(int socket, std::span<mmsghdr> headers) {
+  if (headers.size() > 1) {
+    return recvmmsg(socket, headers.data(), headers.size(), MSG_DONTWAIT, nullptr);
+  }
+  const ssize_t size = recvmsg(socket, &headers[0].msg_hdr, MSG_DONTWAIT);
+  headers[0].msg_len = size;
+  return size < 0 ? -1 : 1;
+}
+
 }  // namespace
 
 UdpReceiver::UdpReceiver() : memory_(new uint8_t[kSlots * kSlotBytes]) {
@@ -39,7 +49,7 @@ void UdpReceiver::Reset(size_t index) {
 
 std::span<const rvt::IncomingPacket> UdpReceiver::Read(int socket, const rvt::Endpoint& local) {
   packets_.clear();
-  const int count = recvmmsg(socket, headers_.data(), slots_to_offer_, MSG_DONTWAIT, nullptr);
+  const int count = ReceiveInto(socket, std::span(headers_).first(slots_to_offer_));
   size_t longest = 1;
   for (int i = 0; i < count; ++i) {
     rvt::Bytes rest(static_cast<uint8_t*>(slots_[i].buffer.iov_base), headers_[i].msg_len);
