@@ -71,10 +71,11 @@ def print_report(samples: Samples) -> None:
     print(f"{'figure':28}{'median':>10}{'least':>10}{'most':>10}")
     for name, values in samples.items():
         print(f"{name:28}{statistics.median(values):10.3f}{min(values):10.3f}{max(values):10.3f}")
-    print(f"\n{'of the medians':50}{'value':>10}  target")
-    for figure, reference, relation, bound in TARGETS:
-        if figure not in samples or (reference and reference not in samples):
-            continue
+    measured = [target for target in TARGETS
+                if target.figure in samples and target.reference in (None, *samples)]
+    if measured:
+        print(f"\n{'of the medians':50}{'value':>10}  target")
+    for figure, reference, relation, bound in measured:
         value = statistics.median(samples[figure])
         if reference:
             value /= statistics.median(samples[reference])
