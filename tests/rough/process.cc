@@ -176,6 +176,7 @@ struct TwoProcesses {
   pid_t Fork() {
     Require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets) == 0);
     const pid_t pid = fork();
+    Require(pid >= 0);
     close(sockets[pid == 0 ? 0 : 1]);
     return pid;
   }

@@ -255,6 +255,7 @@ TEST_F(Progress, OneSidedOperationsReachASleepingTarget) {
   wr = Request(IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
   wr.wr.atomic.rkey = rkey;
   EXPECT_EQ(Execute(a, wr), IBV_WC_SUCCESS);
+  ASSERT_GT(child_, 0);  // kill(-1) would reach every process of the user
   kill(child_, SIGTERM);
   EXPECT_EQ(ChildStatus(), SIGTERM);
 }
