@@ -11,7 +11,7 @@ namespace softrvt::provider {
 namespace {
 
 // A fault stops a write at the same place every time, which shows what it had stored by then.
-TEST(GuardedMemory, RC_50_TheLastEightBytesAreStoredAfterAllTheRest) {
+TEST(GuardedMemory, TheLastEightBytesAreStoredAfterAllTheRest) {  // RC-50
   const size_t page = getpagesize();
   auto* pages = static_cast<uint8_t*>(
       mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
