@@ -12,3 +12,15 @@ workspace(name = "softrvt")
         "rules_java",
     ]
 ]
+
+# Bazel does not notice a system header that `__has_include` once missed. Depending on this target
+# rebuilds the libfabric link when the header comes or goes.
+new_local_repository(
+    name = "libfabric",
+    build_file_content = """cc_library(
+    name = "header_if_installed",
+    textual_hdrs = glob(["fabric.h"]),
+    visibility = ["//visibility:public"],
+)""",
+    path = "/usr/include/rdma",
+)

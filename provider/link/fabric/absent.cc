@@ -11,7 +11,7 @@ std::unique_ptr<Link> MakeFabricLink(const rvt::IpAddress&, const std::string&,
                                      std::string& error) {
   error =
       "softrvt was built without libfabric; install its headers (on Debian, the package "
-      "libfabric-dev), run `bazel clean` and build again";
+      "libfabric-dev) and build again";
   errno = ENOSYS;
   return nullptr;
 }
