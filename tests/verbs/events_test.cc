@@ -17,7 +17,7 @@ namespace {
 class Channels : public Verbs {
  protected:
   void SetUp() override {
-    Verbs::SetUp();
+    ASSERT_NO_FATAL_FAILURE(Verbs::SetUp());
     channel = ibv_create_comp_channel(context);
     ASSERT_NE(channel, nullptr);
     ibv_qp_init_attr init = QpInit();

@@ -201,7 +201,7 @@ TEST_F(Windows, Type2InvalidatedByThePeer) {
 class Extended : public Verbs {
  protected:
   void SetUp() override {
-    Verbs::SetUp();
+    ASSERT_NO_FATAL_FAILURE(Verbs::SetUp());
     ibv_cq_init_attr_ex cq_init = {.cqe = 16,
                                    .wc_flags = uint64_t{IBV_WC_STANDARD_FLAGS} |
                                                IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
