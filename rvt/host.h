@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rvt/verbs.h"
+#include "rvt/wire/crc32.h"
 
 namespace softrvt::rvt {
 
@@ -13,6 +14,12 @@ class Host {
   // except that MrId{0} stands for inline data being posted. False means the memory is not there.
   virtual bool ReadMemory(MrId mr, uint64_t address, MutableBytes into) = 0;
   virtual bool WriteMemory(MrId mr, uint64_t address, Bytes from) = 0;  // last 8 bytes last (RC-50)
+  // Also continues `crc` over the copy. A host may override it to do both in one pass.
+  virtual bool ReadMemoryWithCrc(MrId mr, uint64_t address, MutableBytes into, uint32_t& crc) {
+    if (!ReadMemory(mr, address, into)) return false;
+    crc = Crc32(crc, into);
+    return true;
+  }
 
   // Atomically applies kCompareSwap, kFetchAdd or kAtomicWrite to an aligned 64-bit word.
   // Returns the value before.

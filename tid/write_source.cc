@@ -54,7 +54,14 @@ bool WriteSource::BuildData(rvt::PacketWriter& writer) {
     return true;
   }
   if (resyncing() || cursor_ == segments_.limit()) return false;
+  // Nothing more urgent can come up inside a segment, so the other roles need not be asked again.
+  do {
+    if (!BuildDataPacket(writer)) return false;
+  } while (next_packet_ > 0 && writer.has_room());
+  return true;
+}
 
+bool WriteSource::BuildDataPacket(rvt::PacketWriter& writer) {
   rvt::Qp& qp = peer_.qp;
   Outgoing& segment = segments_[cursor_];
   const uint32_t packet = next_packet_;
@@ -66,7 +73,8 @@ bool WriteSource::BuildData(rvt::PacketWriter& writer) {
   const uint32_t offset = segment.offset + packet * peer_.mtu();
   const rvt::MutableBytes payload =
       peer_.Begin(writer, header, segment.BytesOf(packet, peer_.mtu()));
-  if (!qp.sends.ReadPayload(qp.sends[segment.wqe], offset, payload)) {
+  uint32_t* icrc = writer.IcrcBefore(payload, qp.attributes.route);
+  if (!qp.sends.ReadPayload(qp.sends[segment.wqe], offset, payload, icrc)) {
     if (segment.wqe == qp.sends.s_last()) qp.FailSends(rvt::WcStatus::kLocalProtection);
     return false;
   }

@@ -46,6 +46,12 @@ bool Checker::Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
   return true;
 }
 
+bool Checker::ReadWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into, uint32_t& crc) {
+  if (!memory_.ReadWithCrc(mr, address, into, crc)) return false;
+  shadow_.DeviceRead(address, into);
+  return true;
+}
+
 bool Checker::Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
   const Range range{address, address + from.size()};
   shadow_.Verify(range);  // the write will wipe out the evidence

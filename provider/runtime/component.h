@@ -33,6 +33,8 @@ class MemoryDoor {
  public:
   virtual ~MemoryDoor() = default;
   virtual bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) = 0;
+  virtual bool ReadWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into,
+                           uint32_t& crc) = 0;
   virtual bool Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) = 0;
   virtual std::optional<uint64_t> Update(rvt::MrId mr, uint64_t address, rvt::Operation operation,
                                          uint64_t swap_or_add, uint64_t compare) = 0;

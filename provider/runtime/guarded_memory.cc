@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "provider/shim/hooks.h"
+#include "rvt/wire/crc32.h"
 
 namespace softrvt::provider {
 namespace {
@@ -142,6 +143,11 @@ void GuardedMemory::InstallGuard() {
 bool GuardedMemory::Read(rvt::MrId, uint64_t address, rvt::MutableBytes into) {
   return into.empty() ||
          Guarded([&] { std::memcpy(into.data(), PointerTo(address), into.size()); });
+}
+
+bool GuardedMemory::ReadWithCrc(rvt::MrId, uint64_t address, rvt::MutableBytes into,
+                                uint32_t& crc) {
+  return Guarded([&] { crc = rvt::CopyWithCrc32(crc, PointerTo(address), into); });
 }
 
 bool GuardedMemory::Write(rvt::MrId, uint64_t address, rvt::Bytes from) {

@@ -77,6 +77,11 @@ bool Runtime::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into)
   return door_->Read(mr, address, into);
 }
 
+bool Runtime::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into,
+                                uint32_t& crc) {
+  return door_->ReadWithCrc(mr, address, into, crc);
+}
+
 bool Runtime::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
   return door_->Write(mr, address, from);
 }

@@ -214,7 +214,8 @@ bool Memory::Reference(const Claimant& by, const Sge& range, Access needed, MrRe
   reference.region_ = grant->region;
   reference.address_ = grant->address + (range.address - grant->iova);
   reference.length_ = range.length;
-  reference.identity_ = {grant->region->id, ++reference_serials_, by.holder, by.qpn, by.work, true};
+  std::construct_at(&reference.identity_, grant->region->id, ++reference_serials_, by.holder,
+                    by.qpn, by.work, true);
   ++grant->region->references;
   ++references_;
   environment_.events.Emit(Topic::kMemory,
@@ -222,11 +223,15 @@ bool Memory::Reference(const Claimant& by, const Sge& range, Access needed, MrRe
   return true;
 }
 
-bool Memory::Read(const MrRef& from, uint32_t offset, MutableBytes into) {
+bool Memory::Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_t* crc) {
   if (into.empty()) return true;
   if (!Within(from, offset, into.size())) return false;
-  return environment_.host.ReadMemory(from.identity_.mr, from.address_ + offset, into) ||
-         ReportFault(from, offset, into.size());
+  Host& host = environment_.host;
+  const MrId mr = from.identity_.mr;
+  const bool reached = crc != nullptr
+                           ? host.ReadMemoryWithCrc(mr, from.address_ + offset, into, *crc)
+                           : host.ReadMemory(mr, from.address_ + offset, into);
+  return reached || ReportFault(from, offset, into.size());
 }
 
 bool Memory::Write(const MrRef& to, uint32_t offset, Bytes from) {

@@ -87,7 +87,8 @@ class Memory {
   bool Reference(const Claimant& by, const Sge& range, Access needed, MrRef& reference);
 
   // The one door. It fails outside the range, and where the host cannot reach the memory.
-  bool Read(const MrRef& from, uint32_t offset, MutableBytes into);
+  // A `crc` that is not null is continued over what is read.
+  bool Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_t* crc);
   bool Write(const MrRef& to, uint32_t offset, Bytes from);
   std::optional<uint64_t> UpdateWord(const MrRef& word, Operation operation, uint64_t swap_or_add,
                                      uint64_t compare);

@@ -35,10 +35,12 @@ bool BuildMessagePacket(PacketWriter& writer, Qp& qp, SendQueue::Index index, ui
   header.immediate = header.info().ieth ? Raw(request.invalidate) : request.immediate;
 
   const bool from_start = retransmission && qp.env.Planted(Mutant::kRestartSgeFromStart);
-  if (!qp.sends.ReadPayload(wqe, from_start ? 0 : offset, writer.Begin(header, size))) return false;
+  const Route& route = qp.init.type == QpType::kUd ? wqe.destination.route : qp.attributes.route;
+  const MutableBytes payload = writer.Begin(header, size);
+  uint32_t* icrc = writer.IcrcBefore(payload, route);
+  if (!qp.sends.ReadPayload(wqe, from_start ? 0 : offset, payload, icrc)) return false;
   const PacketKind kind = IsSend(request.operation) ? PacketKind::kSend : PacketKind::kWrite;
-  writer.Finish(qp.init.type == QpType::kUd ? wqe.destination.route : qp.attributes.route,
-                qp.TagRequest(kind, index, offset, last, retransmission));
+  writer.Finish(route, qp.TagRequest(kind, index, offset, last, retransmission));
   return true;
 }
 

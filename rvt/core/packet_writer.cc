@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "rvt/wire/bytes.h"
 #include "rvt/wire/icrc.h"
 
 namespace softrvt::rvt {
@@ -12,14 +13,25 @@ MutableBytes PacketWriter::Begin(const Header& header, size_t payload_bytes) {
   const MutableBytes space = batch_ != nullptr ? batch_->NextSpace() : parked_;
   const size_t header_bytes = WriteHeader(header, payload_bytes, space.data());
   pad_ = PadFor(payload_bytes);
+  icrc_.reset();
   packet_ = space.first(header_bytes + payload_bytes + pad_ + kIcrcBytes);
   std::memset(&packet_[header_bytes + payload_bytes], 0, kIcrcBytes);  // covers any pad
   return packet_.subspan(header_bytes, payload_bytes);
 }
 
+uint32_t* PacketWriter::IcrcBefore(MutableBytes tail, const Route& route) {
+  constexpr size_t kShortestTail = 512;
+  if (tail.size() < kShortestTail || pad_ > 0) return nullptr;
+  return &icrc_.emplace(IcrcOfFirst(tail.data() - packet_.data(), route, packet_));
+}
+
 void PacketWriter::Finish(const Route& route, const PacketTag& tag) {
-  const bool skip_pad = environment_.Planted(Mutant::kIcrcSkipsPad);
-  SealIcrc(route, skip_pad ? packet_.first(packet_.size() - pad_) : packet_);
+  if (icrc_) {
+    StoreLittle32(packet_.last(kIcrcBytes).data(), *icrc_);
+  } else {
+    const bool skip_pad = environment_.Planted(Mutant::kIcrcSkipsPad);
+    SealIcrc(route, skip_pad ? packet_.first(packet_.size() - pad_) : packet_);
+  }
   if (batch_ != nullptr) return Append(packet_.size(), route, tag);
   parked_.resize(packet_.size());
   outbox_->Push({std::exchange(parked_, {}), route, tag});

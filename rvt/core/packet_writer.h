@@ -22,8 +22,13 @@ class PacketWriter {
   PacketWriter(Environment& environment, Outbox& outbox)
       : environment_(environment), outbox_(&outbox) {}
 
+  bool has_room() const { return batch_ == nullptr || !batch_->full(); }
+
   // Returns the place for the payload. A packet that is begun but not finished is forgotten.
   MutableBytes Begin(const Header& header, size_t payload_bytes);
+  // The ICRC as far as `tail`, which ends the payload and follows finished headers. The caller
+  // continues it while filling `tail`. Null if the tail is too short to gain by that.
+  uint32_t* IcrcBefore(MutableBytes tail, const Route& route);
   void Finish(const Route& route, const PacketTag& tag);
 
   void Forward(const ParkedPacket& packet);  // from the outbox to the batch
@@ -37,6 +42,7 @@ class PacketWriter {
   std::vector<uint8_t> parked_;
   MutableBytes packet_;
   size_t pad_ = 0;
+  std::optional<uint32_t> icrc_;
 };
 
 }  // namespace softrvt::rvt

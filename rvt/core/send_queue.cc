@@ -175,9 +175,11 @@ const Wqe* SendQueue::Next() {
   return nullptr;
 }
 
-bool SendQueue::ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into) const {
-  if (!wqe.request.inline_data) return wqe.sges.Read(qp_.memory, offset, into);
+bool SendQueue::ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into,
+                            uint32_t* crc) const {
+  if (!wqe.request.inline_data) return wqe.sges.Read(qp_.memory, offset, into, crc);
   if (!into.empty()) std::memcpy(into.data(), &wqe.inline_data[offset], into.size());
+  if (crc != nullptr) *crc = Crc32(*crc, into);
   return true;
 }
 

@@ -53,7 +53,7 @@ class SendQueue {
   // The WQE at s_tail if the transport may start it. May fail the QP.
   const Wqe* Next();
   void Start() { ++s_tail_; }
-  bool ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into) const;
+  bool ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into, uint32_t* crc) const;
 
   void RetireOldest();          // as a success
   void Flush(WcStatus oldest);  // the others complete as flushed

@@ -52,9 +52,9 @@ bool SgeList::Walk(uint32_t offset, Span bytes, Copy copy) const {
   return true;
 }
 
-bool SgeList::Read(Memory& memory, uint32_t offset, MutableBytes into) const {
+bool SgeList::Read(Memory& memory, uint32_t offset, MutableBytes into, uint32_t* crc) const {
   return Walk(offset, into, [&](const MrRef& from, uint32_t at, MutableBytes part) {
-    return memory.Read(from, at, part);
+    return memory.Read(from, at, part, crc);
   });
 }
 

@@ -27,7 +27,7 @@ class SgeList {
   // Where the byte at `offset` lies, among the SGEs that are not empty (RC-31).
   SgePosition RestartSge(uint32_t offset) const;
 
-  bool Read(Memory& memory, uint32_t offset, MutableBytes into) const;
+  bool Read(Memory& memory, uint32_t offset, MutableBytes into, uint32_t* crc) const;
   bool Write(Memory& memory, uint32_t offset, Bytes from) const;
 
  private:

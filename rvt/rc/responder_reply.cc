@@ -104,7 +104,9 @@ bool Responder::BuildReadResponse(PacketWriter& writer, AckEntry& entry) {
   if (first || last) header.aeth = CurrentAeth();
   const uint32_t offset = (psn - entry.psn) * qp_.attributes.mtu;
   const uint32_t size = std::min(qp_.attributes.mtu, entry.length - offset);
-  if (!qp_.memory.Read(entry.mr, offset, writer.Begin(header, size))) {
+  const MutableBytes payload = writer.Begin(header, size);
+  if (!qp_.memory.Read(entry.mr, offset, payload,
+                       writer.IcrcBefore(payload, qp_.attributes.route))) {
     RefuseAt(psn, NakCode::kAccess, WcStatus::kFlushed);
     return false;
   }

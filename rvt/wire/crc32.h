@@ -8,6 +8,10 @@ namespace softrvt::rvt {
 // Continues `crc`, which is 0 at the start, as zlib's crc32 does.
 uint32_t Crc32(uint32_t crc, Bytes bytes);
 
+// Fills `into` and continues `crc` over it, in one pass where the CPU allows. The result fits the
+// copy even if another thread is changing the source.
+uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into);
+
 // Polynomials are bit-reflected, as the CRC is: the top bit is x^0.
 namespace polynomial {
 

@@ -36,18 +36,7 @@ size_t WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) 
 }
 
 uint32_t ComputeIcrc(const Route& route, Bytes packet) {
-  // Each call to the CRC has a fixed cost. So the headers, or all of a small packet, are copied
-  // behind the pseudo-header, and what remains is whole blocks.
-  constexpr size_t kBlock = 128;
-  uint8_t head[8 + kMaxNetworkHeaderBytes + kBthBytes + kBlock];
-  std::memset(head, 0xff, 8);
-  uint8_t* bth = head + 8 + WriteMaskedHeaders(route, packet.size(), head + 8);
-  const Bytes covered = packet.first(packet.size() - kIcrcBytes);
-  const size_t copied = kBthBytes + (covered.size() - kBthBytes) % kBlock;
-  std::memcpy(bth, packet.data(), copied);
-  bth[4] = 0xff;
-  const uint32_t crc = Crc32(0, {head, bth + copied});
-  return copied == covered.size() ? crc : Crc32(crc, covered.subspan(copied));
+  return IcrcOfFirst(packet.size() - kIcrcBytes, route, packet);
 }
 
 uint32_t StoredIcrc(Bytes packet) { return LoadLittle32(packet.last(kIcrcBytes).data()); }
@@ -99,6 +88,22 @@ size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to)
     to[7] = kHopLimit;
   }
   return size;
+}
+
+uint32_t IcrcOfFirst(size_t bytes, const Route& route, Bytes packet) {
+  // Each call to the CRC has a fixed cost. So the headers, or all of a small packet, are copied
+  // behind the pseudo-header, and what remains is whole blocks.
+  constexpr size_t kBlock = 128;
+  uint8_t head[8 + kMaxNetworkHeaderBytes + kBthBytes + kBlock];
+  std::memset(head, 0xff, 8);
+  uint8_t* bth = head + 8 + WriteMaskedHeaders(route, packet.size(), head + 8);
+  const size_t copied = kBthBytes + (bytes - kBthBytes) % kBlock;
+  // The compiler's own expansion of this call is `rep movs`, which takes longer than the CRC.
+  void* (*volatile const copy)(void*, const void*, size_t) = std::memcpy;
+  copy(bth, packet.data(), copied);
+  bth[4] = 0xff;
+  const uint32_t crc = Crc32(0, {head, bth + copied});
+  return copied == bytes ? crc : Crc32(crc, packet.subspan(copied, bytes - copied));
 }
 
 void SealIcrc(const Route& route, MutableBytes packet) {

@@ -110,14 +110,18 @@ TEST(Property, TID_17_TidHeadersSurviveARoundTrip) {
   }));
 }
 
-TEST(Property, RC_02_TheFastCrcIsThePlainOne) {
+TEST(Property, RC_02_TheFastCrcsAreThePlainOne) {
   EXPECT_TRUE(rc::check([] {
     std::vector<uint8_t> bytes(5000);
     uint32_t state = Bits(32);
     for (uint8_t& byte : bytes) byte = (state = state * 1664525 + 1013904223) >> 24;
     const Bytes part = Bytes(bytes).subspan(Bits(6), Flag() ? Between(0, 4200) : 128 * Bits(5));
-    RC_ASSERT(Crc32(state, part) ==
-              crc32_gzip_refl_base(state, const_cast<uint8_t*>(part.data()), part.size()));
+    const uint32_t plain =
+        crc32_gzip_refl_base(state, const_cast<uint8_t*>(part.data()), part.size());
+    RC_ASSERT(Crc32(state, part) == plain);
+    std::vector<uint8_t> copy(part.size());
+    RC_ASSERT(CopyWithCrc32(state, part.data(), copy) == plain);
+    RC_ASSERT(std::ranges::equal(copy, part));
   }));
 }
 
