@@ -84,7 +84,7 @@ class PacketBatch {
   // For the engine: build a packet in NextSpace(), then Append() it. The batch must not be full.
   MutableBytes NextSpace() { return {buffer_.get() + used_, kMaxPacketBytes}; }
   const OutgoingPacket& Append(size_t size, const Route& route, const PacketTag& tag) {
-    packets_.push_back({NextSpace().first(size), route, tag});
+    packets_.emplace_back(NextSpace().first(size), route, tag);
     used_ += size;
     return packets_.back();
   }

@@ -23,7 +23,8 @@ class TidQp final : public rvt::QpExtension {
   void OnReadyToSend() override { opfn_.OnReadyToSend(); }
 
   rvt::Reception Receive(const rvt::Packet& vendor_packet) override {
-    const Packet packet = *ParsePacket(vendor_packet);
+    const std::optional<Packet> parsed = ParsePacket(vendor_packet);
+    const Packet& packet = *parsed;
     const Header& header = packet.header;
     if (header.version != 1 || header.jkey != kJkey) return rvt::DropCause::kStaleTid;
     if (!opfn_.knows_peer()) {

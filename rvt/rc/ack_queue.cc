@@ -43,13 +43,6 @@ std::optional<AckQueue::Index> AckQueue::FindFirstAfter(Psn psn) const {
   return std::nullopt;
 }
 
-std::optional<AckQueue::Index> AckQueue::NextToAnswer() {
-  for (; s_tail_ != r_head(); ++s_tail_) {
-    if (entries_[s_tail_].due || entries_[s_tail_].ack_before) return s_tail_;
-  }
-  return std::nullopt;
-}
-
 void AckQueue::ReplayAtomicsFrom(Index index) {
   Revisit(index);
   for (; index != r_head(); ++index) {

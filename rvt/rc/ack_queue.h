@@ -61,7 +61,12 @@ class AckQueue {
   std::optional<Index> FindFirstAfter(Psn psn) const;
 
   // The entry to answer now (s_tail_ack_queue), if any has something to send.
-  std::optional<Index> NextToAnswer();
+  std::optional<Index> NextToAnswer() {
+    for (; s_tail_ != r_head(); ++s_tail_) {
+      if (entries_[s_tail_].due || entries_[s_tail_].ack_before) return s_tail_;
+    }
+    return std::nullopt;
+  }
   void Revisit(Index index) { s_tail_ = std::min(s_tail_, index); }
   void ReplayAtomicsFrom(Index index);  // up to an entry that needs its own duplicate (RC-63)
   bool WaitsForEarlierData(Index index) const;  // TID-81

@@ -59,7 +59,7 @@ class Requester {
   bool StartRequest();
   bool StartWqe();
   Plan PlanFor(const Wqe& wqe) const;
-  void Enqueue(Request request, bool consumes_receive);
+  void Enqueue(const Request& planned, bool consumes_receive);
   bool OpenBurst(const Request& request);
   bool BuildPacket(PacketWriter& writer, const Request& request);
   void BuildReadOrAtomic(PacketWriter& writer, const Request& request);

@@ -149,15 +149,15 @@ Plan Requester::PlanFor(const Wqe& wqe) const {
 }
 
 // RC-10, RC-43
-void Requester::Enqueue(Request request, bool consumes_receive) {
+void Requester::Enqueue(const Request& planned, bool consumes_receive) {
+  Request& request = requests_.Reuse() = planned;
   request.psn = s_next_psn_;
-  s_next_psn_ += PacketsFor(request.length, request.bytes_per_psn);
+  s_next_psn_ += PacketsFor(planned.length, planned.bytes_per_psn);
   request.lpsn = s_next_psn_ - 1;
   if (s_next_psn_.wire() < request.psn.wire()) qp_.Note(Mark::kPsnWrapped);
   s_ssn_ += 1;
   if (!consumes_receive) s_lsn_ += 1;
   rd_atomic_outstanding_ += request.counts_as_rd_atomic();
-  requests_.Push(request);
 }
 
 // Pays for the packets up to the next AckReq before any of them leaves. Every byte of a window is

@@ -122,6 +122,34 @@ void StoreExtensionHeaders(const Header& header, uint8_t* to) {
   if (has.immediate || has.ieth) Store32(to, header.immediate);
 }
 
+bool Parse(Bytes bytes, Packet& packet) {
+  if (bytes.size() < kBthBytes + kIcrcBytes || bytes.size() % 4 != 0) return false;
+  const auto transport = static_cast<Transport>(bytes[0] & 0xe0);
+  const auto opcode = static_cast<Opcode>(bytes[0] & 0x1f);
+  if (!IsKnown(transport, opcode) || (bytes[1] & 0x0f) != 0) return false;
+
+  const bool vendor = transport == Transport::kVendor;
+  Header& header = packet.header;
+  header.transport = transport;
+  header.opcode = opcode;
+  header.solicited = bytes[1] & 0x80;
+  header.migration_request = bytes[1] & 0x40;
+  header.pkey = Load16(&bytes[2]);
+  header.fecn = bytes[4] & 0x80;
+  header.becn = bytes[4] & 0x40;
+  header.opfn = bytes[4] & 0x01;
+  header.destination = Qpn{Load32(&bytes[4]) & kMask24};
+  header.ack_request = bytes[8] & 0x80;
+  header.psn = Load32(&bytes[8]) & (vendor ? 0x7fffffff : kMask24);
+
+  const size_t header_bytes = SizeOf(header);
+  const size_t framing = header_bytes + (bytes[1] >> 4 & 3) + kIcrcBytes;
+  if (bytes.size() < framing) return false;
+  if (!vendor) LoadExtensionHeaders(&bytes[kBthBytes], header);
+  packet.payload = bytes.subspan(header_bytes, bytes.size() - framing);
+  return true;
+}
+
 }  // namespace
 
 constinit const std::array<OpcodeInfo, 32> kOpcodes = MakeOpcodeTable();
@@ -155,34 +183,8 @@ Duration RnrDelayOf(uint8_t code) {
 Duration AckTimeoutOf(uint8_t timeout) { return Duration(int64_t{4096} << timeout); }
 
 std::optional<Packet> ParsePacket(Bytes bytes) {
-  std::optional<Packet> packet;
-  if (bytes.size() < kBthBytes + kIcrcBytes || bytes.size() % 4 != 0) return packet;
-  const auto transport = static_cast<Transport>(bytes[0] & 0xe0);
-  const auto opcode = static_cast<Opcode>(bytes[0] & 0x1f);
-  if (!IsKnown(transport, opcode) || (bytes[1] & 0x0f) != 0) return packet;
-
-  const bool vendor = transport == Transport::kVendor;
-  Header& header = packet.emplace().header;
-  header.transport = transport;
-  header.opcode = opcode;
-  header.solicited = bytes[1] & 0x80;
-  header.migration_request = bytes[1] & 0x40;
-  header.pkey = Load16(&bytes[2]);
-  header.fecn = bytes[4] & 0x80;
-  header.becn = bytes[4] & 0x40;
-  header.opfn = bytes[4] & 0x01;
-  header.destination = Qpn{Load32(&bytes[4]) & kMask24};
-  header.ack_request = bytes[8] & 0x80;
-  header.psn = Load32(&bytes[8]) & (vendor ? 0x7fffffff : kMask24);
-
-  const size_t header_bytes = SizeOf(header);
-  const size_t framing = header_bytes + (bytes[1] >> 4 & 3) + kIcrcBytes;
-  if (bytes.size() < framing) {
-    packet.reset();
-    return packet;
-  }
-  if (!vendor) LoadExtensionHeaders(&bytes[kBthBytes], header);
-  packet->payload = bytes.subspan(header_bytes, bytes.size() - framing);
+  std::optional<Packet> packet(std::in_place);
+  if (!Parse(bytes, *packet)) packet.reset();
   return packet;
 }
 

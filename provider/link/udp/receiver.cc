@@ -58,7 +58,7 @@ std::span<const rvt::IncomingPacket> UdpReceiver::Read(int socket, const rvt::En
     const size_t segment = joined > 0 ? joined : rest.size();
     longest = std::max(longest, rest.size());
     do {
-      packets_.push_back({rest.first(std::min(segment, rest.size())), route});
+      packets_.emplace_back(rest.first(std::min(segment, rest.size())), route);
       rest = rest.subspan(packets_.back().bytes.size());
     } while (!rest.empty());
     Reset(i);
