@@ -36,7 +36,7 @@ TARGETS = [
     Target("busy_least_share", None, ">=", 0.5),
     Target("idle_bytes_per_qp", None, "<=", 4096),
     Target("idle_cpu_percent", None, "<=", 0.1),
-    Target("idle_10000_qps_lat_us", "idle_0_qps_lat_us", "<=", 1.1),
+    Target("idle_10000_qps_lat_to_udp", "idle_0_qps_lat_to_udp", "<=", 1.1),
     Target("incast_resent_percent", None, "<=", 1),
     Target("startup_added_ms", None, "<=", 30),
 ]

@@ -172,6 +172,7 @@ def loss() -> Figures:
 
 GROUPS: dict[str, Callable[[], Figures]] = {
     "floor": lambda: named_figures("udp_floor"),
+    "breakdown": lambda: named_figures("softrvt", "run", "--", "breakdown"),
     **{group.__name__: group
        for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, loss,
                      soft_roce]},
