@@ -64,6 +64,7 @@ void ManyThreads(const std::string&) {
 }
 
 void PrintFootprint() {
+  usleep(50'000);  // packets that a fault holds back are on the heap until they leave
   const auto entries = [](const char* folder) {
     return std::distance(std::filesystem::directory_iterator(folder), {});
   };
@@ -85,7 +86,8 @@ void Repeat(const std::string& count, auto cycle) {
 void CycleVerbs(const std::string& count) {
   Repeat(count, [](int cycle) {
     Device device;
-    Traffic traffic(device, cycle % 100 == 0 ? 64 * kPage : 2 * kPage);
+    // No large one comes just before a sample: the injector keeps the last packets that it sent.
+    Traffic traffic(device, cycle % 100 == 50 ? 64 * kPage : 2 * kPage);
     traffic.fill = cycle;
     traffic.Round();
     if (cycle % 3 != 0) return;
