@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "sim/scenario/scenario.h"
 
@@ -19,6 +22,14 @@ struct Complaint {
   std::string expected;
 };
 using Verdict = std::optional<Complaint>;
+
+// What the entries before the one being checked have done.
+using ReusedPairs = std::set<const PairSpec*>;
+struct WindowUse {
+  const WorkSpec* bind = nullptr;
+  bool invalidated = false;
+};
+using WindowUses = std::map<uint32_t, WindowUse>;
 
 template <typename Spec>
 std::string OneOf(const char* noun, const std::vector<Spec>& specs) {
@@ -43,7 +54,8 @@ Verdict Check(const Scenario& scenario, const HostSpec& host) {
   return std::nullopt;
 }
 
-Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& pairs) {
+Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& pairs,
+              ReusedPairs& reused) {
   if (&pair - scenario.pairs.data() >= ptrdiff_t{kMaxPairs}) {
     return Complaint{"name", "at most " + std::to_string(kMaxPairs) + " pairs"};
   }
@@ -54,8 +66,7 @@ Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& p
   if (pair.reject && !pair.cm) return Complaint{"reject", "false without cm"};
   if (pair.reuses.empty()) return std::nullopt;
   const PairSpec* old = pairs.Find(pair.reuses);
-  const bool first_heir =
-      &*std::ranges::find(scenario.pairs, pair.reuses, &PairSpec::reuses) == &pair;
+  const bool first_heir = reused.insert(old).second;
   if (!old || old >= &pair || !first_heir || old->type != pair.type || old->from != pair.from ||
       old->to != pair.to || old->srq != pair.srq || old->send_queue != pair.send_queue) {
     return Complaint{"reuses",
@@ -65,7 +76,7 @@ Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& p
   return std::nullopt;
 }
 
-Verdict CheckWindow(const Scenario& scenario, const WorkSpec& work) {
+Verdict CheckWindow(const WorkSpec& work, WindowUses& windows) {
   const bool invalidates =
       work.operation == kLocalInvalidate || work.operation == kSendWithInvalidate;
   const bool binds = work.operation == kBindWindow;
@@ -76,14 +87,10 @@ Verdict CheckWindow(const Scenario& scenario, const WorkSpec& work) {
     return Complaint{"window", "no window for this operation"};
   }
   if ((binds || invalidates) && work.count != 1) return Complaint{"count", "1 for this operation"};
-  const WorkSpec* bind = nullptr;
-  for (const WorkSpec* earlier = scenario.work.data(); earlier != &work; ++earlier) {
-    if (earlier->window != work.window) continue;
-    if (earlier->operation == kBindWindow) {
-      bind = earlier;
-    } else if (invalidates && !earlier->has_remote_address()) {
-      return Complaint{"window", "a window that nothing else invalidates"};
-    }
+  WindowUse& use = windows[work.window];
+  const WorkSpec* bind = binds ? std::exchange(use.bind, &work) : use.bind;
+  if (invalidates && std::exchange(use.invalidated, true)) {
+    return Complaint{"window", "a window that nothing else invalidates"};
   }
   if (binds && work.length() == 0) return Complaint{"size", "the size of the window"};
   if (binds) return bind ? Verdict({"window", "a number that no other bind has"}) : std::nullopt;
@@ -127,7 +134,8 @@ Verdict CheckTransport(const PairSpec& pair, const WorkSpec& work) {
   return std::nullopt;
 }
 
-Verdict Check(const Scenario& scenario, const WorkSpec& work, const PairIndex& pairs) {
+Verdict Check(const Scenario& scenario, const WorkSpec& work, const PairIndex& pairs,
+              WindowUses& windows) {
   const PairSpec* pair = pairs.Find(work.qp);
   if (!pair) return Complaint{"qp", OneOf("qp", scenario.pairs)};
   if (work.offset + work.length() > kMaxReach) {
@@ -144,7 +152,7 @@ Verdict Check(const Scenario& scenario, const WorkSpec& work, const PairIndex& p
   }
   if (Verdict verdict = CheckTransport(*pair, work)) return verdict;
   if (Verdict verdict = CheckDefect(*pair, work)) return verdict;
-  return CheckWindow(scenario, work);
+  return CheckWindow(work, windows);
 }
 
 Verdict Check(const Scenario& scenario, const EventSpec& event, const PairIndex& pairs) {
@@ -173,7 +181,7 @@ Verdict Check(const Scenario& scenario, const PartitionSpec& partition) {
 
 template <typename Spec>
 std::optional<Flaw> CheckAll(const Scenario& scenario, const char* table,
-                             const std::vector<Spec>& specs, const auto&... context) {
+                             const std::vector<Spec>& specs, auto&... context) {
   for (size_t i = 0; i < specs.size(); ++i) {
     if (Verdict verdict = Check(scenario, specs[i], context...)) {
       return Flaw{table, i, verdict->key, verdict->expected};
@@ -186,9 +194,11 @@ std::optional<Flaw> CheckAll(const Scenario& scenario, const char* table,
 
 std::optional<Flaw> FindFlaw(const Scenario& scenario) {
   const PairIndex pairs(scenario);
+  ReusedPairs reused;
+  WindowUses windows;
   if (auto flaw = CheckAll(scenario, "host", scenario.hosts)) return flaw;
-  if (auto flaw = CheckAll(scenario, "qp", scenario.pairs, pairs)) return flaw;
-  if (auto flaw = CheckAll(scenario, "work", scenario.work, pairs)) return flaw;
+  if (auto flaw = CheckAll(scenario, "qp", scenario.pairs, pairs, reused)) return flaw;
+  if (auto flaw = CheckAll(scenario, "work", scenario.work, pairs, windows)) return flaw;
   if (auto flaw = CheckAll(scenario, "event", scenario.events, pairs)) return flaw;
   if (auto flaw = CheckAll(scenario, "link", scenario.links)) return flaw;
   if (auto flaw = CheckAll(scenario, "partition", scenario.partitions)) return flaw;

@@ -61,6 +61,22 @@ def test_the_simulator_with_many_pairs(host):
         [*meter, "softrvt", "sim", scenario(host, size, 2), "--loss", "1%"]))
 
 
+@pytest.mark.parametrize("entry", [
+    '[[qp]]\nname = "pair{next}"\nreuses = "pair{this}"\n'
+    '[[work]]\nqp = "pair{next}"\nop = "send"\nsize = 8\n',
+    '[[work]]\nqp = "pair0"\nop = "bind"\nsize = 8\nwindow = {next}\n'
+    '[[work]]\nqp = "pair0"\nop = "local-inv"\nwindow = {next}\n',
+], ids=["reuses", "windows"])
+def test_the_simulator_with_entries_that_refer_to_earlier_ones(host, entry):
+    def run(size, meter):
+        path = scenario(host, 1, 1)
+        path.write_text(path.read_text().rstrip(" ") +
+                        "".join(entry.format(this=i, next=i + 1) for i in range(size)))
+        return host.execute([*meter, "softrvt", "sim", path])
+
+    assert_linear(500, run)
+
+
 @pytest.mark.parametrize("output", [[], ["--html", "page.html"]], ids=str)
 def test_the_trace_viewer(host, output):
     def view(size, meter):
