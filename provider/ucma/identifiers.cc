@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "provider/runtime/log.h"
+#include "provider/runtime/reserve.h"
 #include "provider/ucma/service.h"
 
 namespace softrvt::provider::ucma {
@@ -38,6 +39,7 @@ int Service::Create(Channel& channel, const rdma_ucm_create_id& command,
                     rdma_ucm_create_id_resp& response) {
   const std::optional<rvt::QpType> qp_type = QpTypeOf(command);
   if (!qp_type) return Refuse(EINVAL, "rdma_create_id: unsupported port space or QP type");
+  if (MemoryIsShort()) return Refuse(ENOMEM, "rdma_create_id: the process is out of memory");
   Identifier* id = NewIdentifier();
   if (!id) return Refuse(ENOMEM, "rdma_create_id: a process can have %u identifiers", kMaxHandles);
   id->uid = command.uid;

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "provider/abi/abi.h"
+#include "provider/runtime/reserve.h"
 
 namespace softrvt::provider::verbs {
 
@@ -18,10 +19,12 @@ void AddQpStateVerbs(abi::Operations& operations);
 void AddPostVerbs(abi::Operations& operations);
 
 // Entry<F> is F as C may call it: running out of memory gives ENOMEM rather than an exception.
+// The verbs that return a pointer create something, and are refused while memory is short.
 template <auto kVerb, int kFailure = ENOMEM, typename... Arguments>
 auto Entry(Arguments... arguments) -> decltype(kVerb(arguments...)) {
   using Result = decltype(kVerb(arguments...));
   try {
+    if (std::is_pointer_v<Result> && MemoryIsShort()) throw std::bad_alloc();
     return kVerb(arguments...);
   } catch (const std::bad_alloc&) {
     errno = ENOMEM;

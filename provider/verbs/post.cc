@@ -152,6 +152,7 @@ uint64_t SendOperationsOf(ibv_qp_type type) {
 
 int CheckSend(const Qp& qp, const ibv_send_wr& wr) {
   const uint32_t qpn = qp.qp_base.qp_num;
+  if (MemoryIsShort()) return RefuseForMemory();
   const auto opcode = static_cast<unsigned>(wr.opcode);
   if (opcode >= kOpcodeRules.size() ||
       !(kOpcodeRules[opcode].flag & SendOperationsOf(qp.qp_base.qp_type))) {

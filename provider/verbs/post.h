@@ -1,6 +1,7 @@
 // What the ways of posting work requests have in common.
 #pragma once
 
+#include "provider/runtime/reserve.h"
 #include "provider/verbs/objects.h"
 
 namespace softrvt::provider::verbs {
@@ -16,6 +17,8 @@ inline int CheckSgeList(const ibv_sge* list, int count, uint32_t limit) {
   return Refuse(EINVAL, "a work request has %d SGEs%s, and its queue takes up to %u", count,
                 list ? "" : " in a null list", limit);
 }
+
+inline int RefuseForMemory() { return Refuse(ENOMEM, "the process is out of memory"); }
 
 template <typename WorkRequest>
 int EndPost(int error, WorkRequest* failed, WorkRequest** bad_wr) {
@@ -42,7 +45,7 @@ int PostReceives(Runtime& runtime, Queue& queue, uint32_t max_sge, ibv_recv_wr* 
     Runtime::Lock lock(runtime);
     lock.HoldOutput();  // a program often replaces its receive just before it replies
     for (; wr; wr = wr->next) {
-      error = CheckSgeList(wr->sg_list, wr->num_sge, max_sge);
+      error = MemoryIsShort() ? RefuseForMemory() : CheckSgeList(wr->sg_list, wr->num_sge, max_sge);
       if (error) break;
       const rvt::ReceiveRequest request = {wr->wr_id, SgesOf(wr->sg_list, wr->num_sge)};
       error = ErrnoOf(runtime.engine().PostReceive(queue, request));

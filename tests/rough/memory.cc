@@ -1,9 +1,12 @@
 // Memory that is not there.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <utility>
+#include <vector>
 
 #include "tests/rough/cases.h"
 
@@ -112,6 +115,48 @@ void CrashWithOwnHandler(const std::string& when) {
   *static_cast<volatile uint8_t*>(source.bytes.data()) = 1;
 }
 
+// Returns the blocks, each of which starts with a pointer to the one before.
+void* TakeAllOfTheHeap() {
+  void* newest = nullptr;
+  for (size_t bytes = 1 << 20; bytes >= sizeof newest; bytes -= bytes > 2048 ? bytes / 2 : 8) {
+    while (void* block = malloc(bytes)) {
+      *static_cast<void**>(block) = std::exchange(newest, block);
+    }
+  }
+  return newest;
+}
+
+void RunOutOfMemory(const std::string&) {
+  Device device;
+  Traffic traffic(device, kTidBytes);  // its queues have yet to grow
+  Memory sink(device);
+  ibv_cq* cq = traffic.pair.b.send_cq;
+  rlimit usual;
+  getrlimit(RLIMIT_DATA, &usual);
+  const rlimit none = {1, usual.rlim_max};
+
+  for (int episode = 0; episode < 3; ++episode) {
+    std::vector<ibv_qp*> qps;
+    qps.reserve(10'000);
+    Require(setrlimit(RLIMIT_DATA, &none) == 0);
+    void* taken = TakeAllOfTheHeap();
+    traffic.Round();
+    traffic.Start();
+
+    ibv_qp_init_attr shape = {
+        .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+    while (ibv_qp* qp = ibv_create_qp(device.pd, &shape)) qps.push_back(qp);
+    Require(errno == ENOMEM && qps.size() < qps.capacity());
+    Require(traffic.pair.b.TryPost(IBV_WR_RDMA_WRITE, 1, sink.Sge(), At(sink)) == ENOMEM);
+    traffic.Finish();
+    for (ibv_qp* qp : qps) Require(ibv_destroy_qp(qp) == 0);
+
+    while (taken != nullptr) free(std::exchange(taken, *static_cast<void**>(taken)));
+    Require(setrlimit(RLIMIT_DATA, &usual) == 0);
+    Traffic(device).Round();
+  }
+}
+
 }  // namespace
 
 Cases MemoryCases() {
@@ -119,7 +164,8 @@ Cases MemoryCases() {
           {"reach-every-way", ReachEveryWay},
           {"resend-from-unmapped", ResendFromUnmapped},
           {"reach-with-signals-blocked", ReachWithSignalsBlocked},
-          {"crash-with-own-handler", CrashWithOwnHandler}};
+          {"crash-with-own-handler", CrashWithOwnHandler},
+          {"run-out-of-memory", RunOutOfMemory}};
 }
 
 }  // namespace softrvt::loopback

@@ -53,6 +53,11 @@ def test_no_descriptors_left(host, options):
     host.run(["rough", "run-out-of-descriptors"], options)
 
 
+@pytest.mark.parametrize("options", [[], ["--check", "--trace", "t", "--pcap", "p"]], ids=str)
+def test_no_memory_left(host, options):
+    host.run(["rough", "run-out-of-memory"], options)
+
+
 @pytest.mark.parametrize("size", [8, 8 << 20])
 def test_a_killed_peer_exhausts_the_retries(host, size):
     run = host.run(["rough", "kill-peer", size])
