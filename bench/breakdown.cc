@@ -44,13 +44,22 @@ void BreakDown(End& end, bool measures) {
   };
   Compare(measures, "lat", "lat_us", latency, plain, roce);
 
-  const auto bandwidth = [&](UdpEnd* udp) {
-    if (udp != nullptr) return udp->Stream(measures, kTurnSeconds);
-    const double writes = measures ? end.Stream(qps, kDepth, sizeof buffer, kTurnSeconds)[0] : 0;
+  const auto write_gbit = [&](uint32_t bytes) {
+    const double writes = measures ? end.Stream(qps, kDepth, bytes, kTurnSeconds)[0] : 0;
     end.Exchange();
-    return writes * sizeof buffer * 8 / kTurnSeconds / 1e9;
+    return writes * bytes * 8 / kTurnSeconds / 1e9;
+  };
+  const auto bandwidth = [&](UdpEnd* udp) {
+    return udp != nullptr ? udp->Stream(measures, kTurnSeconds) : write_gbit(sizeof buffer);
   };
   Compare(measures, "write", "gbit", bandwidth, plain, roce);
+
+  std::vector<double> gains(kTurns);
+  for (double& gain : gains) {
+    const double plain_rc = write_gbit(sizeof buffer - 4);  // TID RDMA takes only whole pages
+    gain = write_gbit(sizeof buffer) / (measures ? plain_rc : 1);
+  }
+  if (measures) std::printf("turns_tid_to_plain_write %f\n", Median(gains));
 }
 
 }  // namespace
