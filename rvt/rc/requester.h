@@ -102,6 +102,7 @@ class Requester {
   bool probe_next_ = false;       // RC-37: the next packet goes alone
   bool probe_sent_ = false;       // and nothing follows until it is answered
   bool awaiting_replay_ = false;  // RC-27
+  bool peer_not_ready_ = false;   // its last word was an RNR NAK
   bool dormant_ = false;          // TID-10
   Wait wait_ = Wait::kNone;
 

@@ -85,6 +85,7 @@ void Requester::OnRnrNak(uint8_t timer_code) {
     --s_rnr_retry_;
   }
   qp_.Note(Mark::kRnrWait);
+  peer_not_ready_ = true;
   s_retry_ = qp_.attributes.retry_count;  // the peer has answered, so it is there
   Resend();
   rnr_timer_.Start(RnrDelayOf(timer_code));
@@ -132,7 +133,7 @@ void Requester::OnAtomicAck(Psn psn, const Header& header) {
 
 void Requester::Advance(Psn acknowledged) {
   s_last_psn_ = acknowledged;
-  probe_next_ = probe_sent_ = dormant_ = false;
+  probe_next_ = probe_sent_ = dormant_ = peer_not_ready_ = false;
   s_rnr_retry_ = qp_.attributes.rnr_retry;
   for (; !charges_.empty() && charges_.front().psn <= acknowledged; charges_.PopFront()) {
     const Lease& lease = charges_.front().lease;
@@ -201,6 +202,7 @@ void Requester::ImplicitNak() {
 // RC-37
 void Requester::OnAckTimeout() {
   qp_.NoteExpiry(TimerKind::kAck);
+  peer_not_ready_ = false;
   const bool watched = connection_.extension != nullptr && connection_.extension->WatchesPeer();
   if (!watched && !qp_.env.config.never_give_up && !SpendRetry()) return;
   qp_.Note(Mark::kAckTimeout);

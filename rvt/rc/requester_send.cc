@@ -238,7 +238,7 @@ std::string Requester::DescribeWait() const {
   std::string text =
       Format("%zu sends are unfinished, the oldest a %s with wr_id %#llx", qp_.sends.size(),
              Name(oldest.operation()), static_cast<unsigned long long>(oldest.request.wr_id));
-  if (rnr_timer_.running()) {
+  if (rnr_timer_.running() || peer_not_ready_) {
     return text + Format("; the peer was not ready (RNR) for PSN %#x", (s_last_psn_ + 1).wire());
   }
   if (s_psn_ > s_last_psn_ + 1) {

@@ -94,5 +94,25 @@ TEST(FlowControl, RC_95_AQpInAnRnrWaitHoldsNoBudget) {
   EXPECT_EQ(pair.a.engine.usage().budget_bytes, 0U);
 }
 
+TEST(FlowControl, RC_40_AnRnrWaitIsNamedWhileTheRetryIsInFlightButNotOnceThePeerIsSilent) {
+  Pair pair(kSmall);
+  Qp& qp = pair.Connect().a;
+  pair.Post(qp, Operation::kSend, 8);
+  pair.Settle();
+  const auto blames_rnr = [&] {
+    return pair.a.engine.DescribeWaits().find("RNR") != std::string::npos;
+  };
+  const auto run_to_next_timer = [&] {
+    pair.RunFor(pair.a.engine.NextDeadline() - pair.a.engine.now());
+  };
+  pair.lose = [](const PacketTag&) { return true; };
+  run_to_next_timer();
+  ASSERT_TRUE(pair.sent.back().retransmission);
+  EXPECT_TRUE(blames_rnr());
+  run_to_next_timer();
+  ASSERT_EQ(pair.a.Count(Mark::kAckTimeout), 1);
+  EXPECT_FALSE(blames_rnr());
+}
+
 }  // namespace
 }  // namespace softrvt::rvt::testing
