@@ -37,23 +37,38 @@ void Memory::Register(rvt::Engine& engine, Region& region, rvt::Access access) {
   const uint64_t iova = region.sges.front().address;
   const uint64_t length = region.sges.back().address + region.sges.back().length - iova;
   registering_ = &region;
-  region.key = engine.RegisterMemory({kPd, iova + kAddressOverIova, length, iova, access});
+  region.access = access;
+  region.key =
+      engine.RegisterMemory({kPd, iova + kAddressOverIova, length, iova, access}, region.key);
   for (rvt::Sge& sge : region.sges) sge.lkey = region.key;
 }
 
 void Memory::Deregister(rvt::Engine& engine, Region& region) {
   if (region.key == rvt::Key{}) return;
-  if (engine.DeregisterMemory(region.key) != rvt::Status::kOk || region.references != 0) {
-    ledger_.Violate(Invariant::kNoLeak,
-                    Describe(region) + " could not be freed: " + std::to_string(region.references) +
-                        " references remain");
-  }
+  CheckFreed(engine.DeregisterMemory(region.key), region);
   region.key = {};
+}
+
+void Memory::Reregister(rvt::Engine& engine, Region& region) {
+  if (region.key == rvt::Key{}) return;
+  const rvt::Status status = engine.DeregisterMemory(region.key);
+  if (status == rvt::Status::kBusy) return;
+  CheckFreed(status, region);
+  const rvt::Key key = region.key;
+  Register(engine, region, region.access);
+  if (region.key != key) ledger_.Violate(Invariant::kMemory, Describe(region) + " lost its key");
+}
+
+void Memory::CheckFreed(rvt::Status status, const Region& region) {
+  if (status == rvt::Status::kOk && region.references == 0) return;
+  ledger_.Violate(Invariant::kNoLeak, Describe(region) + " could not be freed: " +
+                                          std::to_string(region.references) + " references remain");
 }
 
 void Memory::OnRegistered(rvt::MrId mr) {
   regions_.resize(rvt::Raw(mr) + 1);
   regions_.back() = registering_;
+  registering_->id = mr;
 }
 
 void Memory::OnReference(const rvt::ReferenceChange& change) {
@@ -81,7 +96,7 @@ std::optional<Memory::Spot> Memory::Admit(rvt::MrId mr, uint64_t address, size_t
   }
   const auto offset = region->OffsetOf(is_inline ? address : address - kAddressOverIova, size);
   const char* wrong = nullptr;
-  if (!is_inline && region->key == rvt::Key{}) {
+  if (!is_inline && (region->key == rvt::Key{} || region->id != mr)) {
     wrong = " after its deregistration";
   } else if (!is_inline && region->references == 0) {
     wrong = " without an MR reference";

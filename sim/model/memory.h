@@ -16,7 +16,8 @@ class Memory {
   void Place(Region& region, std::span<const uint32_t> sizes, uint32_t skew);
   void Register(rvt::Engine& engine, Region& region, rvt::Access access);
   void Deregister(rvt::Engine& engine, Region& region);
-  void SetInline(Region* region) { inline_ = region; }  // for the time of one post
+  void Reregister(rvt::Engine& engine, Region& region);  // unless a window is bound to it
+  void SetInline(Region* region) { inline_ = region; }   // for the time of one post
 
   bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into);
   bool Write(rvt::MrId mr, uint64_t address, rvt::Bytes from);
@@ -32,6 +33,7 @@ class Memory {
     uint64_t offset;
   };
 
+  void CheckFreed(rvt::Status status, const Region& region);
   Region* Find(rvt::MrId mr) const;
   std::optional<Spot> Admit(rvt::MrId mr, uint64_t address, size_t size, bool writing);
 

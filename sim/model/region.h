@@ -28,6 +28,8 @@ struct Region {
   End* owner = nullptr;
 
   rvt::Key key{};  // 0 unless it is registered
+  rvt::MrId id{};  // of its latest registration
+  rvt::Access access = 0;
   int references = 0;
   bool lent = false;  // to the engine: from the post to the completion
 

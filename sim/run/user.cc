@@ -117,6 +117,10 @@ void User::Apply(Upset action, rvt::Duration duration) {
       end_.upset = end_.target_withdrawn = true;
       FreeTarget();
       break;
+    case Upset::kReregisterTarget:
+      end_.upset |= end_.target.references > 0;  // otherwise nobody may notice
+      node_.memory().Reregister(node_.engine(), end_.target);
+      break;
     case Upset::kDeregisterBuffer:
       Withdraw(end_.ended < end_.posted ? end_.requests[end_.ended] : nullptr);
       break;

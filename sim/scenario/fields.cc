@@ -227,7 +227,7 @@ std::vector<Field> FieldsOf(EventSpec& event) {
   return {Label("qp", event.qp), End(event.side), Span("at", event.at),
           Required(Choice("action", event.action,
                           {"error", "reset", "destroy", "pause", "deregister-target",
-                           "deregister-buffer", "deregister-receive"})),
+                           "deregister-buffer", "deregister-receive", "reregister-target"})),
           Span("duration", event.duration)};
 }
 

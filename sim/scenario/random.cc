@@ -273,7 +273,7 @@ class Generator {
   void AddUpset() {
     using enum Upset;
     AddEvent(random_.Pick({kError, kReset, kDestroy, kDeregisterTarget, kDeregisterTarget,
-                           kDeregisterBuffer, kDeregisterReceive}));
+                           kDeregisterBuffer, kDeregisterReceive, kReregisterTarget}));
     if (FindFlaw(scenario_)) scenario_.events.pop_back();
   }
 

@@ -88,6 +88,7 @@ enum class Upset : uint8_t {
   kDeregisterTarget,   // the memory that the peer's requests reach
   kDeregisterBuffer,   // of the oldest unfinished request
   kDeregisterReceive,  // of the oldest unfinished receive
+  kReregisterTarget,   // as ibv_rereg_mr, which keeps the key
 };
 
 // What the user does to a QP in mid-flight.
