@@ -1,5 +1,5 @@
 // Splits the distance from raw UDP into what the kernel and the wire format force, and what is
-// softrvt's own. The three take short turns in the same two processes, so the ratios hold still on
+// softrvt's own. They take short turns in the same two processes, so the ratios hold still on
 // a machine whose speed does not. Prints "name value" lines.
 #include <sched.h>
 
@@ -9,6 +9,7 @@ namespace softrvt::bench {
 namespace {
 
 constexpr double kTurnSeconds = 0.04;
+constexpr uint32_t kInFlight = 8, kQueueDepth = 64;
 
 void Pin(int cpu) {
   cpu_set_t set;
@@ -17,49 +18,57 @@ void Pin(int cpu) {
   sched_setaffinity(0, sizeof set, &set);
 }
 
-// Prints the medians of raw UDP's figure, and of the others' ratios to it.
-void Compare(bool measures, const char* name, const char* unit,
-             const std::function<double(UdpEnd*)>& measure, UdpEnd& plain, UdpEnd& roce) {
-  std::vector<double> raw, least, ours;
+struct Contestant {
+  const char* name;
+  std::function<double()> take_turn;
+};
+
+// Prints the median of the first one's figures, and of the others' ratios to it.
+void Compare(bool measures, const std::vector<Contestant>& contestants) {
+  std::vector<std::vector<double>> figures(contestants.size());
   for (size_t turn = 0; turn < kTurns; ++turn) {
-    least.push_back(measure(&roce));
-    raw.push_back(measure(&plain));
-    ours.push_back(measure(nullptr) / raw.back());
-    least.back() /= raw.back();
+    for (size_t i = 0; i < contestants.size(); ++i) {
+      const double figure = contestants[i].take_turn();
+      if (measures) figures[i].push_back(i == 0 ? figure : figure / figures[0].back());
+    }
   }
-  if (!measures) return;
-  std::printf("turns_udp_%s %f\n", unit, Median(raw));
-  std::printf("turns_no_engine_%s_to_udp %f\n", name, Median(least));
-  std::printf("turns_softrvt_%s_to_udp %f\n", name, Median(ours));
+  for (size_t i = 0; measures && i < contestants.size(); ++i) {
+    std::printf("turns_%s %f\n", contestants[i].name, Median(figures[i]));
+  }
 }
 
 void BreakDown(End& end, bool measures) {
-  constexpr uint32_t kDepth = 8;
-  const std::vector<ibv_qp*> qps = end.NewQps(1, kDepth);
+  const std::vector<ibv_qp*> qps = end.NewQps(1, kQueueDepth);
   UdpEnd plain(end, UdpEnd::Shape::kPlain), roce(end, UdpEnd::Shape::kRoce);
   Pin(measures ? 0 : 1);  // the progress thread has started, and stays free
 
-  const auto latency = [&](UdpEnd* udp) {
-    return udp != nullptr ? udp->PingPong(measures) : end.PingPong(qps[0], measures);
-  };
-  Compare(measures, "lat", "lat_us", latency, plain, roce);
+  Compare(measures, {{"udp_lat_us", [&] { return plain.PingPong(measures); }},
+                     {"no_engine_lat_to_udp", [&] { return roce.PingPong(measures); }},
+                     {"send_lat_to_udp", [&] { return end.PingPong(qps[0], measures); }}});
 
-  const auto write_gbit = [&](uint32_t bytes) {
-    const double writes = measures ? end.Stream(qps, kDepth, bytes, kTurnSeconds)[0] : 0;
+  for (uint32_t i = 0; !measures && i < kQueueDepth; ++i) end.PostReceive(qps[0]);
+  const auto gbit = [&](ibv_wr_opcode opcode, uint32_t bytes = sizeof buffer) {
+    const double messages =
+        measures ? end.Stream(qps, kInFlight, bytes, kTurnSeconds, opcode)[0] : 0;
+    if (opcode == IBV_WR_SEND && measures) {
+      end.Start(qps[0], IBV_WR_SEND, 0);  // ends the peer's turn
+      end.Await();
+    }
+    for (bool more = opcode == IBV_WR_SEND && !measures; more; end.PostReceive(qps[0])) {
+      more = end.Await().byte_len > 0;
+    }
     end.Exchange();
-    return writes * bytes * 8 / kTurnSeconds / 1e9;
+    return messages * bytes * 8 / kTurnSeconds / 1e9;
   };
-  const auto bandwidth = [&](UdpEnd* udp) {
-    return udp != nullptr ? udp->Stream(measures, kTurnSeconds) : write_gbit(sizeof buffer);
-  };
-  Compare(measures, "write", "gbit", bandwidth, plain, roce);
+  Compare(measures, {{"udp_gbit", [&] { return plain.Stream(measures, kTurnSeconds); }},
+                     {"no_engine_gbit_to_udp", [&] { return roce.Stream(measures, kTurnSeconds); }},
+                     {"write_gbit_to_udp", [&] { return gbit(IBV_WR_RDMA_WRITE); }},
+                     {"read_gbit_to_udp", [&] { return gbit(IBV_WR_RDMA_READ); }},
+                     {"send_gbit_to_udp", [&] { return gbit(IBV_WR_SEND); }}});
 
-  std::vector<double> gains(kTurns);
-  for (double& gain : gains) {
-    const double plain_rc = write_gbit(sizeof buffer - 4);  // TID RDMA takes only whole pages
-    gain = write_gbit(sizeof buffer) / (measures ? plain_rc : 1);
-  }
-  if (measures) std::printf("turns_tid_to_plain_write %f\n", Median(gains));
+  // TID RDMA takes only whole pages.
+  Compare(measures, {{"no_tid_gbit", [&] { return gbit(IBV_WR_RDMA_WRITE, sizeof buffer - 4); }},
+                     {"write_gbit_to_no_tid", [&] { return gbit(IBV_WR_RDMA_WRITE); }}});
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ void Idle(End& end, bool measures) {
   // The figure includes queues of one entry, and whatever a first message makes a QP allocate.
   const double resident = ResidentBytes();
   for (ibv_qp* qp : end.NewQps(kCount, 1)) {
-    end.Write(qp, 64);
+    end.Start(qp, IBV_WR_RDMA_WRITE, 64);
     end.Await();
   }
   end.Exchange();

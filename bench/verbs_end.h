@@ -39,26 +39,33 @@ class End {
     return qps;
   }
 
-  void Write(ibv_qp* qp, uint32_t bytes, uint64_t wr_id = 0) {
-    Post(qp, IBV_WR_RDMA_WRITE, mr_, bytes, peer_address_, peer_rkey_, wr_id);
+  void Start(ibv_qp* qp, ibv_wr_opcode opcode, uint32_t bytes, uint64_t wr_id = 0) {
+    Post(qp, opcode, mr_, bytes, peer_address_, peer_rkey_, wr_id);
+  }
+
+  void PostReceive(ibv_qp* qp) {
+    ibv_sge sink = {reinterpret_cast<uintptr_t>(buffer), sizeof buffer, mr_->lkey};
+    ibv_recv_wr receive = {.sg_list = &sink, .num_sge = 1};
+    ibv_recv_wr* refused = nullptr;
+    Done(ibv_post_recv(qp, &receive, &refused), "ibv_post_recv");
   }
 
   ibv_wc Await() { return AwaitSuccess(cq_); }
 
-  // Keeps `depth` WRITEs in flight on each QP. Returns how many each completed in the time.
+  // Keeps `depth` requests in flight on each QP. Returns how many each completed in the time.
   std::vector<double> Stream(const std::vector<ibv_qp*>& qps, uint32_t depth, uint32_t bytes,
-                             double seconds) {
+                             double seconds, ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE) {
     std::vector<double> completed(qps.size());
     const double end = Now() + seconds;
     size_t in_flight = 0;
     for (; in_flight < depth * qps.size(); ++in_flight) {
-      Write(qps[in_flight % qps.size()], bytes, in_flight % qps.size());
+      Start(qps[in_flight % qps.size()], opcode, bytes, in_flight % qps.size());
     }
     while (in_flight > 0) {
       const uint64_t index = Await().wr_id;
       if (Now() < end) {
         ++completed[index];
-        Write(qps[index], bytes, index);
+        Start(qps[index], opcode, bytes, index);
       } else {
         --in_flight;
       }
@@ -69,17 +76,14 @@ class End {
   // The median half round trip of a 64-byte SEND, in microseconds.
   double PingPong(ibv_qp* qp, bool serves) {
     std::vector<double> trips(kPings);
-    ibv_sge sink = {reinterpret_cast<uintptr_t>(buffer + 64), 64, mr_->lkey};
-    ibv_recv_wr receive = {.sg_list = &sink, .num_sge = 1};
-    ibv_recv_wr* refused = nullptr;
-    Done(ibv_post_recv(qp, &receive, &refused), "ibv_post_recv");
+    PostReceive(qp);
     Exchange();
     for (double& trip : trips) {
       const double start = Now();
       if (serves) Post(qp, IBV_WR_SEND, mr_, 64);
       if (serves || &trip != &trips.front()) Await();  // a send's completion, and then a receive's
       Await();
-      if (&trip != &trips.back()) Done(ibv_post_recv(qp, &receive, &refused), "ibv_post_recv");
+      if (&trip != &trips.back()) PostReceive(qp);
       if (!serves) Post(qp, IBV_WR_SEND, mr_, 64);
       trip = Now() - start;
     }

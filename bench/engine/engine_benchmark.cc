@@ -3,9 +3,6 @@
 //   bazel run //bench/engine
 #include <benchmark/benchmark.h>
 
-#include <cstring>
-
-#include "rvt/wire/icrc.h"
 #include "tests/engine/pair.h"
 
 namespace softrvt::rvt::testing {
@@ -31,23 +28,6 @@ void Transfer(benchmark::State& state, Operation operation, uint32_t bytes, int 
   state.SetBytesProcessed(state.iterations() * depth * bytes);
 }
 
-// The floor under the cases of 1 MiB: each end copies every packet once and checksums it once.
-void CopyAndChecksum(benchmark::State& state) {
-  constexpr size_t kPayload = 4096;
-  const Route route{{IpAddress::V4(127, 0, 0, 1)}, {IpAddress::V4(127, 0, 0, 2)}};
-  std::vector<uint8_t> source(kMiB, 1), sink(kMiB), packet(kPayload + 16);
-  for (auto _ : state) {
-    for (size_t offset = 0; offset < kMiB; offset += kPayload) {
-      std::memcpy(&packet[12], &source[offset], kPayload);
-      SealIcrc(route, packet);
-      if (IcrcMatches(route, packet)) std::memcpy(&sink[offset], &packet[12], kPayload);
-    }
-    benchmark::DoNotOptimize(sink.data());
-  }
-  state.SetBytesProcessed(state.iterations() * kMiB);
-}
-
-BENCHMARK(CopyAndChecksum);
 BENCHMARK_CAPTURE(Transfer, tid_write_1m, Operation::kWrite, kMiB, 1, true);
 BENCHMARK_CAPTURE(Transfer, write_1m, Operation::kWrite, kMiB, 1, false);
 BENCHMARK_CAPTURE(Transfer, tid_read_1m, Operation::kRead, kMiB, 1, true);

@@ -24,14 +24,16 @@ inline void Done(int error, const char* verb) {
   if (error != 0) Quit(verb, std::strerror(error > 0 ? error : errno));
 }
 
-// To a QP of this host, for SENDs and WRITEs.
+// To a QP of this host, for SENDs, WRITEs and READs.
 inline void Connect(ibv_qp* qp, uint32_t peer_qpn) {
   ibv_port_attr port{};
   Done(ibv_query_port(qp->context, 1, &port), "ibv_query_port");
   ibv_qp_attr attributes = {.path_mtu = port.active_mtu,
                             .dest_qp_num = peer_qpn,
-                            .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+                            .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
                             .ah_attr = {.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1},
+                            .max_rd_atomic = 16,
+                            .max_dest_rd_atomic = 16,
                             .port_num = 1,
                             .timeout = 14,
                             .retry_cnt = 7,
@@ -55,7 +57,7 @@ inline ibv_pd* OpenFirstDevice() {
 }
 
 inline ibv_mr* Register(ibv_pd* pd, void* memory, size_t bytes) {
-  constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+  constexpr int kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   return Made(ibv_reg_mr(pd, memory, bytes, kAccess), "ibv_reg_mr");
 }
 
@@ -68,7 +70,7 @@ inline ibv_qp* CreateQp(ibv_pd* pd, ibv_cq* cq, uint32_t depth) {
   return Made(ibv_create_qp(pd, &shape), "ibv_create_qp");
 }
 
-// Sends the start of `mr`. A WRITE goes to `address`.
+// Uses the start of `mr`. A WRITE or READ reaches `address`.
 inline void Post(ibv_qp* qp, ibv_wr_opcode opcode, const ibv_mr* mr, uint32_t bytes,
                  uint64_t address = 0, uint32_t rkey = 0, uint64_t wr_id = 0) {
   ibv_sge source = {reinterpret_cast<uintptr_t>(mr->addr), bytes, mr->lkey};
