@@ -26,6 +26,8 @@ class FaultyLink final : public Link, private sim::FaultListener {
   int OpenPort(uint16_t port) override { return inner_->OpenPort(port); }
   void ClosePort(uint16_t port) override;
   int descriptor() const override { return inner_->descriptor(); }
+  void Favour(uint16_t port) override { inner_->Favour(port); }
+  int favourite_descriptor() const override { return inner_->favourite_descriptor(); }
   size_t max_packet_bytes() const override { return inner_->max_packet_bytes(); }
   bool fragments() const override { return inner_->fragments(); }
   size_t receive_buffer_bytes() const override { return inner_->receive_buffer_bytes(); }

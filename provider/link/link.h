@@ -34,6 +34,10 @@ class Link {
   // Polls readable while Receive has something to do. It is -1 on a link that keeps virtual time,
   // for which no progress thread is started.
   virtual int descriptor() const = 0;
+  // Names a port that will never close, and may be busy. The first one may get a descriptor of its
+  // own, which whoever waits must then watch as well.
+  virtual void Favour(uint16_t /*port*/) {}
+  virtual int favourite_descriptor() const { return -1; }
 
   // The longest packet, from the BTH to the ICRC, that is carried whole.
   virtual size_t max_packet_bytes() const = 0;

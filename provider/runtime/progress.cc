@@ -90,6 +90,7 @@ size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
   Backoff::Step step = Backoff::Step::kSpin;
   rvt::Time now;
   rvt::Time deadline;
+  std::array<int, 2> descriptors{};
   {
     Lock lock(*this);
     lock.HoldOutput();
@@ -116,14 +117,16 @@ size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
     deadline = NextDeadline();
     link_->OnIdle(deadline);
     if (thread_.started()) step = backoff_.OnIdlePoll(now);
+    if (step == Backoff::Step::kSleep) descriptors = LinkDescriptors();
   }
-  StepAside(step, now, deadline);
+  StepAside(step, now, deadline, descriptors);
   return 0;
 }
 
-void Runtime::StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline) {
+void Runtime::StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline,
+                        std::array<int, 2> descriptors) {
   if (step == Backoff::Step::kSleep) {
-    pollfd arrivals[] = {{link_->descriptor(), POLLIN}};
+    pollfd arrivals[] = {{descriptors[0], POLLIN}, {descriptors[1], POLLIN}};
     WaitForInput(arrivals, std::min(deadline - now, kNap / 2));
   } else if (step == Backoff::Step::kYield) {
     sched_yield();
@@ -176,8 +179,8 @@ ProgressThread::Plan Runtime::TakeTurn() {
   // Waking for a timer that has since been stopped costs less than being woken for each new one.
   if (thread_deadline_ <= now) thread_deadline_ = rvt::kNever;
   thread_deadline_ = std::min(thread_deadline_, NextDeadline());
-  if (thread_deadline_ == rvt::kNever) return {.descriptor = link_->descriptor()};
-  return {.descriptor = link_->descriptor(), .timeout = thread_deadline_ - link_->Now()};
+  if (thread_deadline_ == rvt::kNever) return {.descriptors = LinkDescriptors()};
+  return {.descriptors = LinkDescriptors(), .timeout = thread_deadline_ - link_->Now()};
 }
 
 }  // namespace softrvt::provider

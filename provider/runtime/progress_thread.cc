@@ -94,16 +94,19 @@ void ProgressThread::Run() {
   for (;;) {
     const Plan plan = turn_();
     if (!plan.nap) {
-      Sleep(plan.descriptor, plan.timeout);
+      Sleep(plan.descriptors, plan.timeout);
       continue;
     }
     // Counting polls takes no lock, so the poller never waits for this thread.
-    for (uint64_t seen = polls(); !Sleep(-1, kNap) && polls() != seen;) seen = polls();
+    for (uint64_t seen = polls(); !Sleep({-1, -1}, kNap) && polls() != seen;) seen = polls();
   }
 }
 
-bool ProgressThread::Sleep(int descriptor, rvt::Duration timeout) {
-  pollfd inputs[] = {{watched_.get(), POLLIN}, {wake_.get(), POLLIN}, {descriptor, POLLIN}};
+bool ProgressThread::Sleep(std::array<int, 2> descriptors, rvt::Duration timeout) {
+  pollfd inputs[] = {{watched_.get(), POLLIN},
+                     {wake_.get(), POLLIN},
+                     {descriptors[0], POLLIN},
+                     {descriptors[1], POLLIN}};
   const bool interrupted = WaitForInput(inputs, timeout);
   watched_ready_ = inputs[0].revents != 0;
   return interrupted;

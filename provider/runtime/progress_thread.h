@@ -3,6 +3,7 @@
 
 #include <poll.h>
 
+#include <array>
 #include <atomic>
 #include <functional>
 
@@ -20,7 +21,7 @@ class ProgressThread {
   // What to wait for before the next turn.
   struct Plan {
     bool nap = false;  // only for polling to stop
-    int descriptor = -1;
+    std::array<int, 2> descriptors = {-1, -1};
     rvt::Duration timeout = rvt::Duration::max();
   };
 
@@ -37,7 +38,7 @@ class ProgressThread {
  private:
   uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
   void Run();
-  bool Sleep(int descriptor, rvt::Duration timeout);
+  bool Sleep(std::array<int, 2> descriptors, rvt::Duration timeout);
 
   std::function<Plan()> turn_;
   shim::PrivateFd wake_;

@@ -70,7 +70,13 @@ void Runtime::ClosePort(uint16_t port) {
 int Runtime::AllocateQpn(rvt::Qpn& qpn) {
   const int error =
       addressing_.standard_roce() ? -std::min(OpenPort(rvt::kRocePort), 0) : StartThread();
-  return error ? error : qpns_.Allocate(qpn);
+  if (error) return error;
+  if (const int refusal = qpns_.Allocate(qpn)) return refusal;
+  if (!std::exchange(has_favourite_, true)) {
+    link_->Favour(addressing_.PortOf(qpn));
+    thread_.Wake();  // it has one more descriptor to watch
+  }
+  return 0;
 }
 
 bool Runtime::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {

@@ -134,7 +134,11 @@ class Runtime final : private rvt::Host, private PacketSink {
 
   bool ReceiveAndRunTimers();
   bool Transmit();  // true if anything was sent
-  void StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline);
+  void StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline,
+                 std::array<int, 2> descriptors);
+  std::array<int, 2> LinkDescriptors() const {
+    return {link_->descriptor(), link_->favourite_descriptor()};
+  }
   int StartThread();
   ProgressThread::Plan TakeTurn();
   void Stop();  // at exit, with the mutex held
@@ -150,6 +154,7 @@ class Runtime final : private rvt::Host, private PacketSink {
   rvt::PacketBatch batch_;
   QpnAllocator qpns_;
   bool roce_port_open_ = false;
+  bool has_favourite_ = false;
   bool inherited_ = false;
   bool stopped_ = false;
 

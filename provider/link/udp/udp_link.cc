@@ -2,6 +2,7 @@
 
 #include <net/if.h>
 #include <netinet/udp.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 
@@ -49,6 +50,8 @@ class UdpLink final : public Link {
   void Send(std::span<const rvt::OutgoingPacket> packets) override;
   bool Receive(PacketSink& sink) override;
   int descriptor() const override { return epoll_.get(); }
+  void Favour(uint16_t port) override;
+  int favourite_descriptor() const override { return SocketOf(favourite_port_); }
   size_t max_packet_bytes() const override { return max_packet_bytes_; }
   bool fragments() const override { return !options_.standard_roce; }
   bool joins_runs() const override { return sender_->segments() && !options_.standard_roce; }
@@ -70,7 +73,8 @@ class UdpLink final : public Link {
   std::optional<UdpSender> sender_;
   UdpReceiver receiver_;
 
-  uint16_t busiest_port_ = 0;  // the last to receive; it is read without asking epoll
+  uint16_t favourite_port_ = 0;  // not in the epoll set
+  uint16_t busiest_port_ = 0;    // the last to receive; it is read without asking epoll
   rvt::Time next_sweep_;
   bool send_failed_ = false;
 };
@@ -140,6 +144,15 @@ void UdpLink::ClosePort(uint16_t port) {
   if (port == busiest_port_ && !sockets_.empty()) busiest_port_ = sockets_.begin()->first;
 }
 
+// The kernel calls into an epoll set for each datagram that its sockets send or receive, even when
+// nobody is waiting.
+void UdpLink::Favour(uint16_t port) {
+  if (favourite_port_ == 0 &&
+      epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, SocketOf(port), nullptr) == 0) {
+    favourite_port_ = port;
+  }
+}
+
 int UdpLink::SocketOf(uint16_t port) const {
   const auto found = sockets_.find(port);
   return found == sockets_.end() ? -1 : found->second->get();
@@ -186,14 +199,18 @@ bool UdpLink::ReportErrors(uint16_t port, PacketSink& sink) {
 }
 
 bool UdpLink::Sweep(PacketSink& sink) {
+  pollfd inputs[] = {{favourite_descriptor(), POLLIN}, {epoll_.get(), POLLIN}};
+  if (poll(inputs, std::size(inputs), 0) <= 0) return false;
+  const auto serve = [&](uint16_t port, uint32_t events) {
+    static_assert(POLLERR == EPOLLERR && POLLIN == EPOLLIN);
+    if (events & POLLERR) ReportErrors(port, sink);
+    if (events & POLLIN) ReceiveFrom(port, sink);
+  };
+  serve(favourite_port_, inputs[0].revents);
   epoll_event ready[kSocketsPerSweep];
-  const int count = epoll_wait(epoll_.get(), ready, kSocketsPerSweep, 0);
-  for (int i = 0; i < count; ++i) {
-    const auto port = static_cast<uint16_t>(ready[i].data.u32);
-    if (ready[i].events & EPOLLERR) ReportErrors(port, sink);
-    if (ready[i].events & EPOLLIN) ReceiveFrom(port, sink);
-  }
-  return count > 0;
+  const int count = inputs[1].revents ? epoll_wait(epoll_.get(), ready, kSocketsPerSweep, 0) : 0;
+  for (int i = 0; i < count; ++i) serve(static_cast<uint16_t>(ready[i].data.u32), ready[i].events);
+  return true;
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ class Udp : public testing::TestWithParam<bool>, protected PacketSink {
   rvt::Endpoint Open() { return {kLoopback, static_cast<uint16_t>(link->OpenPort(0))}; }
 
   void ReceiveUntil(size_t count) {
-    pollfd input = {link->descriptor(), POLLIN};
-    while (routes.size() < count && poll(&input, 1, 30'000) == 1) link->Receive(*this);
+    pollfd inputs[] = {{link->descriptor(), POLLIN}, {link->favourite_descriptor(), POLLIN}};
+    while (routes.size() < count && poll(inputs, 2, 30'000) > 0) link->Receive(*this);
   }
   void OnPackets(std::span<const rvt::IncomingPacket> packets) override {
     for (const auto& [bytes, route] : packets) {
@@ -89,6 +89,24 @@ TEST_P(Udp, ClosedPortIsReportedAndCostsNoOtherPacket) {
   while (link->Receive(*this)) continue;
   EXPECT_EQ(routes, std::vector(2, open));
   EXPECT_EQ(unreachable, std::vector(2, closed));
+}
+
+TEST_P(Udp, FavouritePortIsServedBesideTheOthers) {
+  const rvt::Route out = {Open(), Open()};
+  const rvt::Route closed = {out.source, Open()};
+  link->Favour(out.source.port);
+  link->ClosePort(closed.destination.port);
+  for (const rvt::Route& route : {out, out.Reversed(), out, out.Reversed()}) {
+    Packets packets;
+    packets.Add(closed, 64);
+    packets.Add(route, 64);
+    link->Send(packets.list);
+    ReceiveUntil(routes.size() + 1);
+    EXPECT_EQ(routes.back(), route);
+  }
+  pollfd inputs[] = {{link->descriptor(), POLLIN}, {link->favourite_descriptor(), POLLIN}};
+  for (int i = 0; i < 100'000 && poll(inputs, 2, 0) > 0; ++i) link->Receive(*this);
+  EXPECT_EQ(unreachable, std::vector(4, closed));
 }
 
 TEST_P(Udp, TakenPortIsRefused) { EXPECT_EQ(link->OpenPort(Open().port), -EADDRINUSE); }
