@@ -3,9 +3,10 @@
 // A driver repeats these steps, and may call verbs between any two of them:
 //
 //   engine.SetTime(now);
-//   engine.Receive(packets);        // before the timers, or a stalled process times out for
-//   nothing engine.RunTimers(); while (engine.HasOutput()) { engine.Transmit(batch); send the batch
-//   and clear it; } sleep until a packet arrives, a verb is called, or engine.NextDeadline();
+//   engine.Receive(packets);  // first, or a stalled process times out for nothing
+//   engine.RunTimers();
+//   while (engine.HasOutput()) { engine.Transmit(batch); send the batch and clear it; }
+//   sleep until a packet arrives, a verb is called, or engine.NextDeadline();
 #pragma once
 
 #include <initializer_list>
