@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "rvt/types.h"
@@ -16,23 +17,23 @@ inline constexpr rvt::Duration kNap = std::chrono::milliseconds(1);
 class Coalescer {
  public:
   // Each returns true to hold the output back.
-  bool OnPost(size_t requests) {
-    if (reply_expected_) prompt_replies_ = std::min(prompt_replies_ + 1, kHabit);
-    reply_expected_ = false;
+  bool OnPost(rvt::Time now, size_t requests) {
+    if (const auto delivery = std::exchange(unanswered_delivery_, std::nullopt)) {
+      prompt_replies_ = now - *delivery < kPrompt ? std::min(prompt_replies_ + 1, kHabit) : 0;
+    }
     const bool in_burst = ++posts_ > 1 || posts_in_last_burst_ >= kBurst;
     held_ = in_burst && held_ + requests < kMaxHeld ? held_ + requests : 0;
     return held_ > 0;
   }
   // A poll took packets in, has completions to return, and leaves ACKs to send.
-  bool OnDelivery() {
-    reply_expected_ = true;
+  bool OnDelivery(rvt::Time now) {
+    unanswered_delivery_ = now;
     return prompt_replies_ == kHabit;
   }
 
   // A poll found its CQ empty, and sends all that was held.
   void OnEmptyPoll() {
-    if (reply_expected_) prompt_replies_ = 0;
-    reply_expected_ = false;
+    if (std::exchange(unanswered_delivery_, std::nullopt)) prompt_replies_ = 0;
     if (posts_ > 0) posts_in_last_burst_ = posts_;
     posts_ = held_ = 0;
   }
@@ -41,12 +42,13 @@ class Coalescer {
   static constexpr size_t kBurst = 4;
   static constexpr size_t kMaxHeld = 64;  // what one UDP_SEGMENT send carries
   static constexpr size_t kHabit = 8;
+  static constexpr rvt::Duration kPrompt = std::chrono::microseconds(100);
 
   size_t posts_ = 0;  // since the last empty poll
   size_t posts_in_last_burst_ = 0;
   size_t held_ = 0;
   size_t prompt_replies_ = 0;
-  bool reply_expected_ = false;
+  std::optional<rvt::Time> unanswered_delivery_;
 };
 
 // Will the program go on polling? Then the progress thread need not wake for each packet.

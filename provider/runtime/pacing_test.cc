@@ -13,25 +13,36 @@ constexpr rvt::Time kStart{1000ms};
 TEST(Coalescer, LonePostLeavesAtOnceAndABurstInBoundedBatches) {
   Coalescer coalescer;
   for (int round = 0; round < 20; ++round) {
-    EXPECT_FALSE(coalescer.OnPost(1));
+    EXPECT_FALSE(coalescer.OnPost(kStart, 1));
     coalescer.OnEmptyPoll();
   }
   int sends = 0;
-  for (int post = 0; post < 1 + 2 * 64; ++post) sends += !coalescer.OnPost(1);
+  for (int post = 0; post < 1 + 2 * 64; ++post) sends += !coalescer.OnPost(kStart, 1);
   EXPECT_EQ(sends, 3);
+}
+
+void Converse(Coalescer& coalescer, int rounds, rvt::Duration time_to_reply) {
+  for (int round = 0; round < rounds; ++round) {
+    coalescer.OnDelivery(kStart);
+    coalescer.OnPost(kStart + time_to_reply, 1);
+    coalescer.OnEmptyPoll();
+  }
 }
 
 TEST(Coalescer, AckWaitsOnlyForAProgramThatAlwaysReplies) {
   Coalescer coalescer;
-  EXPECT_FALSE(coalescer.OnDelivery());
-  for (int round = 0; round < 10; ++round) {
-    coalescer.OnPost(1);
-    coalescer.OnEmptyPoll();
-    coalescer.OnDelivery();
-  }
-  EXPECT_TRUE(coalescer.OnDelivery());
+  EXPECT_FALSE(coalescer.OnDelivery(kStart));
+  Converse(coalescer, 10, 1us);
+  EXPECT_TRUE(coalescer.OnDelivery(kStart));
   coalescer.OnEmptyPoll();
-  EXPECT_FALSE(coalescer.OnDelivery());
+  EXPECT_FALSE(coalescer.OnDelivery(kStart));
+}
+
+TEST(Coalescer, AckDoesNotWaitForAProgramThatWasSlowToReply) {
+  Coalescer coalescer;
+  Converse(coalescer, 10, 1us);
+  Converse(coalescer, 1, 500us);
+  EXPECT_FALSE(coalescer.OnDelivery(kStart));
 }
 
 void Spin(PollWatch& watch, rvt::Time now) {

@@ -105,7 +105,7 @@ size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
     const bool received = ReceiveAndRunTimers();
     count = engine_.PollCq(cq, completions);
     if (count > 0 && engine_.HasOutput()) engine_.Transmit(batch_);
-    lock.HoldOutput(IsLoneAck(batch_) && coalescer_.OnDelivery());
+    lock.HoldOutput(IsLoneAck(batch_) && coalescer_.OnDelivery(now));
 
     thread_.NotePoll();
     poll_watch_.OnPoll(now, count > 0);
@@ -158,7 +158,9 @@ ProgressThread::Plan Runtime::TakeTurn() {
   const Lock lock(*this);
   const rvt::Time now = engine_.now();
   thread_.BeginTurn();
-  const bool sent = Transmit();
+  // The end of a conversation leaves an ACK behind, which is no sign that the program needs us.
+  const bool last_ack = IsLoneAck(batch_);
+  const bool sent = Transmit() && !last_ack;
   const bool received = Progress();
   if (thread_napping_ && (sent || received) && !poll_watch_.ThreadMayNap(now)) {
     poll_watch_.OnNeglect(now);

@@ -58,7 +58,9 @@ class Runtime final : private rvt::Host, private PacketSink {
 
     // Lets the output wait for more, provided that someone is sure to send it within a nap or two.
     void HoldOutput(bool hold = true) { hold_output_ = hold; }
-    void NotePosted(size_t requests) { HoldOutput(runtime_.coalescer_.OnPost(requests)); }
+    void NotePosted(size_t requests) {
+      HoldOutput(runtime_.coalescer_.OnPost(runtime_.engine_.now(), requests));
+    }
 
    private:
     Runtime& runtime_;
