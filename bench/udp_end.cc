@@ -73,9 +73,7 @@ void UdpEnd::AwaitPing() {
 }
 
 double UdpEnd::PingPong(bool serves) {
-  const auto ping = [&] {
-    shape_ == Shape::kRoce ? Send(kSendBytes + kAckBytes, kSendBytes) : Send(kPingBytes, 0);
-  };
+  const auto ping = [&] { Send(shape_ == Shape::kRoce ? kAckBytes + kSendBytes : kPingBytes, 0); };
   std::vector<double> trips(kPings);
   end_.Exchange();
   for (double& trip : trips) {

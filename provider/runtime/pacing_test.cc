@@ -111,9 +111,10 @@ TEST(Piggyback, AckPassesRequestsButNeverAResponse) {
   uint8_t bytes[64] = {};
   const auto kind_of_last = [&](rvt::PacketKind second) {
     rvt::OutgoingPacket packets[] = {{{bytes, 20}, {}, {.kind = rvt::PacketKind::kAck}},
+                                     {bytes, {}, {.kind = second}},
                                      {bytes, {}, {.kind = second}}};
     MoveAckBehindReply(packets);
-    return packets[1].tag.kind;
+    return packets[2].tag.kind;
   };
   EXPECT_EQ(kind_of_last(rvt::PacketKind::kSend), rvt::PacketKind::kAck);
   EXPECT_EQ(kind_of_last(rvt::PacketKind::kReadResponse), rvt::PacketKind::kReadResponse);

@@ -1,7 +1,7 @@
 // An ACK that rides behind the reply to the message that it acknowledges. UDP_SEGMENT allows a
 // short packet only at the end of a run, and one trip through the kernel instead of two is much of
 // a small message's latency. The receiver takes the ACK first again, so completions keep their
-// usual order.
+// usual order. A reply of one packet is left to provider/link/udp/shared_datagram.h.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +13,9 @@ namespace softrvt::provider {
 
 inline constexpr size_t kMaxReplyPackets = 8;
 
-// If `packets` are an ACK and then a short SEND or WRITE, moves the ACK to the end.
+// If `packets` are an ACK and then a few of a SEND or WRITE, moves the ACK to the end.
 inline void MoveAckBehindReply(std::span<rvt::OutgoingPacket> packets) {
-  if (packets.size() < 2 || packets.size() > 1 + kMaxReplyPackets) return;
+  if (packets.size() < 3 || packets.size() > 1 + kMaxReplyPackets) return;
   const rvt::OutgoingPacket& ack = packets.front();
   const auto is_reply = [&](const rvt::OutgoingPacket& packet) {
     return (packet.tag.kind == rvt::PacketKind::kSend ||

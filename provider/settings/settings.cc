@@ -129,7 +129,7 @@ constexpr Setting kSettings[] = {
      SetFlag<&Settings::roce>},
     {"--rcvbuf", "SOFTRVT_RCVBUF", kValue, "BYTES", "Receive buffer of each socket",
      SetReceiveBuffer},
-    {"--no-offload", "SOFTRVT_NO_OFFLOAD", kFlag, "", "Use neither UDP_SEGMENT nor UDP_GRO",
+    {"--no-offload", "SOFTRVT_NO_OFFLOAD", kFlag, "", "Send each packet as a datagram of its own",
      SetFlag<&Settings::offloads, false>},
     {"--link", "SOFTRVT_LINK", kValue, "LINK", "udp (the default) or libfabric[:PROVIDER]",
      SetLink},

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "provider/link/udp/shared_datagram.h"
+
 namespace softrvt::provider {
 namespace {
 
@@ -36,7 +38,8 @@ int ReceiveInto(int socket, std::span<mmsghdr> headers) {
 
 }  // namespace
 
-UdpReceiver::UdpReceiver() : memory_(new uint8_t[kSlots * kSlotBytes]) {
+UdpReceiver::UdpReceiver(bool splits_shared)
+    : splits_shared_(splits_shared), memory_(new uint8_t[kSlots * kSlotBytes]) {
   for (size_t slot = 0; slot < kSlots; ++slot) Reset(slot);
 }
 
@@ -45,6 +48,14 @@ void UdpReceiver::Reset(size_t index) {
   slot.buffer = {memory_.get() + index * kSlotBytes, kSlotBytes};
   headers_[index].msg_hdr = {&slot.source, sizeof slot.source, &slot.buffer, 1,
                              slot.control, sizeof slot.control};
+}
+
+void UdpReceiver::AddDatagram(rvt::Bytes datagram, const rvt::Route& route) {
+  if (splits_shared_ && IsShared(datagram)) {
+    packets_.emplace_back(datagram.first(kAckBytes), route);
+    datagram = datagram.subspan(kAckBytes);
+  }
+  packets_.emplace_back(datagram, route);
 }
 
 std::span<const rvt::IncomingPacket> UdpReceiver::Read(int socket, const rvt::Endpoint& local) {
@@ -58,8 +69,9 @@ std::span<const rvt::IncomingPacket> UdpReceiver::Read(int socket, const rvt::En
     const size_t segment = joined > 0 ? joined : rest.size();
     longest = std::max(longest, rest.size());
     do {
-      packets_.emplace_back(rest.first(std::min(segment, rest.size())), route);
-      rest = rest.subspan(packets_.back().bytes.size());
+      const rvt::Bytes datagram = rest.first(std::min(segment, rest.size()));
+      AddDatagram(datagram, route);
+      rest = rest.subspan(datagram.size());
     } while (!rest.empty());
     Reset(i);
   }

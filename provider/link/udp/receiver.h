@@ -10,7 +10,7 @@ namespace softrvt::provider {
 
 class UdpReceiver {
  public:
-  UdpReceiver();
+  explicit UdpReceiver(bool splits_shared);  // see shared_datagram.h
 
   // One read of the socket bound to `local`. The packets stay valid until the next call. If there
   // are none, errno says why.
@@ -34,7 +34,9 @@ class UdpReceiver {
   };
 
   void Reset(size_t slot);
+  void AddDatagram(rvt::Bytes datagram, const rvt::Route& route);
 
+  const bool splits_shared_;
   std::unique_ptr<uint8_t[]> memory_;  // pages that no datagram reaches are never touched
   std::array<Slot, kSlots> slots_;
   std::array<mmsghdr, kSlots> headers_;

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "provider/link/udp/shared_datagram.h"
 #include "rvt/wire/icrc.h"
 
 namespace softrvt::provider {
@@ -42,6 +43,23 @@ size_t LengthOfRun(std::span<const rvt::OutgoingPacket> packets) {
 }
 
 bool UdpSender::Send(int socket, std::span<const rvt::OutgoingPacket> packets) {
+  const rvt::Bytes datagram = OneDatagram(packets);
+  if (datagram.empty()) return SendRuns(socket, packets);
+  const SocketAddress to = SocketAddress::Of(packets.front().route.destination, options_.scope);
+  if (sendto(socket, datagram.data(), datagram.size(), MSG_DONTWAIT, &to.any, to.size()) >= 0) {
+    return true;
+  }
+  SendRuns(socket, packets);  // which knows what to do about each error
+  return false;
+}
+
+rvt::Bytes UdpSender::OneDatagram(std::span<const rvt::OutgoingPacket> packets) const {
+  if (packets.size() == 1) return packets.front().bytes;
+  const rvt::Bytes shared = options_.share_datagrams ? SharedDatagram(packets) : rvt::Bytes();
+  return shared.size() <= options_.max_segment_bytes ? shared : rvt::Bytes();
+}
+
+bool UdpSender::SendRuns(int socket, std::span<const rvt::OutgoingPacket> packets) {
   bool clean = true;
   bool segment = options_.segmentation;
   bool retried = false;

@@ -17,6 +17,7 @@ class UdpSender {
   struct Options {
     bool segmentation = true;
     size_t max_segment_bytes = 0;  // a longer packet travels alone, in IP fragments
+    bool share_datagrams = false;  // see shared_datagram.h
     bool seal_ip_ids = false;      // the kernel numbers a run's packets, and the ICRC covers that
     uint32_t scope = 0;
   };
@@ -37,6 +38,8 @@ class UdpSender {
     alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(uint16_t))];
   };
 
+  rvt::Bytes OneDatagram(std::span<const rvt::OutgoingPacket> packets) const;  // or nothing
+  bool SendRuns(int socket, std::span<const rvt::OutgoingPacket> packets);
   size_t Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment);
   void ToggleIpIds(size_t messages);
 

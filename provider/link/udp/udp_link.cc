@@ -40,7 +40,8 @@ std::string InterfaceOf(const rvt::IpAddress& address) {
 
 class UdpLink final : public Link {
  public:
-  explicit UdpLink(const UdpOptions& options) : options_(options) {}
+  explicit UdpLink(const UdpOptions& options)
+      : options_(options), receiver_(/*splits_shared=*/!options.standard_roce) {}
 
   // Learns what the kernel and the interface allow. False, with errno set, on failure.
   bool Start();
@@ -100,6 +101,7 @@ bool UdpLink::Start() {
   sender_.emplace(UdpSender::Options{
       .segmentation = options_.offloads && SetOption(probe.get(), SOL_UDP, UDP_SEGMENT, 0),
       .max_segment_bytes = max_packet_bytes_,
+      .share_datagrams = options_.offloads && !options_.standard_roce,
       .seal_ip_ids = options_.standard_roce && v4,
       .scope = scope_});
   return true;
@@ -115,8 +117,13 @@ bool UdpLink::Bind(shim::PrivateFd& socket, uint16_t port) const {
   if (options_.offloads) SetOption(fd, SOL_UDP, UDP_GRO, 1);
   if (options_.address.is_v4()) {
     SetOption(fd, SOL_IP, IP_RECVERR, 1);
-    // Only this makes the IP ID predictable. Otherwise a packet too long for the path may fragment.
-    if (options_.standard_roce) SetOption(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+    // Forcing DF makes the IP ID 0, as RoCE needs, and spares the kernel the choice of one. But a
+    // packet too long for the path then fails rather than fragments.
+    const bool always_fits =
+        IsLoopback(options_.address) && max_packet_bytes_ >= rvt::kMaxPacketBytes;
+    if (options_.standard_roce || always_fits) {
+      SetOption(fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+    }
   } else {
     SetOption(fd, SOL_IPV6, IPV6_RECVERR, 1);
     if (options_.standard_roce) SetOption(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1);  // as RoCE sends it

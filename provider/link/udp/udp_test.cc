@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include "provider/link/udp/sender.h"
+#include "provider/link/udp/shared_datagram.h"
 #include "provider/link/udp/udp_link.h"
 
 namespace softrvt::provider {
@@ -43,6 +44,30 @@ TEST(Run, FitsOneDatagramAndOneRoute) {
   EXPECT_EQ(LengthOfRun(packets.list), 2U);
 }
 
+// An ACK and a SEND that lie side by side, as they do in a batch.
+struct AckAndReply {
+  explicit AckAndReply(const rvt::Route& route)
+      : list{{{bytes.data(), kAckBytes}, route}, {std::span(bytes).subspan(kAckBytes), route}} {
+    bytes[0] = rvt::Raw(rvt::Opcode::kAck);
+  }
+  std::vector<Payload> payloads() const {
+    return {{bytes.begin(), bytes.begin() + kAckBytes}, {bytes.begin() + kAckBytes, bytes.end()}};
+  }
+
+  Payload bytes = Payload(100, rvt::Raw(rvt::Opcode::kSendOnly));
+  rvt::OutgoingPacket list[2];
+};
+
+TEST(SharedDatagram, NeedsAnAckFirstAndOneRoute) {
+  EXPECT_EQ(SharedDatagram(AckAndReply({}).list).size(), 100U);
+  AckAndReply two_routes({});
+  two_routes.list[1].route.destination.port = 1;
+  EXPECT_TRUE(SharedDatagram(two_routes.list).empty());
+  AckAndReply no_ack({});
+  no_ack.bytes[0] = rvt::Raw(rvt::Opcode::kSendOnly);
+  EXPECT_TRUE(SharedDatagram(no_ack.list).empty());
+}
+
 // The parameter says whether offloads are on.
 class Udp : public testing::TestWithParam<bool>, protected PacketSink {
  protected:
@@ -76,6 +101,25 @@ TEST_P(Udp, RaggedBatchArrivesWholeAndInOrder) {
   ReceiveUntil(packets.list.size());
   EXPECT_EQ(payloads, packets.payloads);
   EXPECT_EQ(routes, std::vector(packets.list.size(), route));
+}
+
+TEST_P(Udp, AckAndReplyArriveAsTwoPackets) {
+  AckAndReply packets({Open(), Open()});
+  link->Send(packets.list);
+  ReceiveUntil(2);
+  EXPECT_EQ(payloads, packets.payloads());
+}
+
+TEST_P(Udp, StandardRoceNeitherSharesNorSplitsADatagram) {
+  link = MakeUdpLink({.offloads = GetParam(), .standard_roce = true});
+  AckAndReply packets({Open(), Open()});
+  link->Send(packets.list);
+  const rvt::OutgoingPacket long_ack[] = {{packets.bytes, packets.list[0].route}};
+  link->Send(long_ack);
+  ReceiveUntil(3);
+  std::vector<Payload> expected = packets.payloads();
+  expected.push_back(packets.bytes);
+  EXPECT_EQ(payloads, expected);
 }
 
 TEST_P(Udp, ClosedPortIsReportedAndCostsNoOtherPacket) {
