@@ -13,17 +13,13 @@
 
 #include "provider/link/udp/receiver.h"
 #include "provider/link/udp/sender.h"
+#include "provider/link/udp/sweep_schedule.h"
 #include "provider/shim/private_fd.h"
 
 namespace softrvt::provider {
 namespace {
 
 constexpr int kSendBufferBytes = 4 << 20;
-// While only one socket has traffic, the others are looked at this often. It is less than a thread
-// takes to wake, so only a spinning caller ever skips them.
-constexpr rvt::Duration kSweepInterval = std::chrono::microseconds(4);
-// A caller that has just received something is waiting to act on it.
-constexpr rvt::Duration kSweepDelayWhenBusy = std::chrono::microseconds(20);
 constexpr int kSocketsPerSweep = 16;
 
 bool SetOption(int socket, int level, int name, int value) {
@@ -76,7 +72,7 @@ class UdpLink final : public Link {
 
   uint16_t favourite_port_ = 0;  // not in the epoll set
   uint16_t busiest_port_ = 0;    // the last to receive; it is read without asking epoll
-  rvt::Time next_sweep_;
+  SweepSchedule sweeps_;
   bool send_failed_ = false;
 };
 
@@ -180,10 +176,9 @@ bool UdpLink::Receive(PacketSink& sink) {
   const bool received = ReceiveFrom(busiest_port_, sink);
   if (sockets_.size() <= 1 && !send_failed_) return received;
   const rvt::Time now = Now();
-  const rvt::Time due = received ? next_sweep_ + kSweepDelayWhenBusy : next_sweep_;
-  if (!std::exchange(send_failed_, false) && now < due) return received;
+  if (!std::exchange(send_failed_, false) && !sweeps_.Due(now, received)) return received;
   const bool swept_up = Sweep(sink);
-  next_sweep_ = swept_up ? now : now + kSweepInterval;
+  sweeps_.OnSwept(now, swept_up);
   return received || swept_up;
 }
 
@@ -192,7 +187,7 @@ bool UdpLink::ReceiveFrom(uint16_t port, PacketSink& sink) {
   if (socket < 0) return false;
   const auto packets = receiver_.Read(socket, {options_.address, port});
   if (packets.empty()) return errno != EAGAIN && ReportErrors(port, sink);
-  busiest_port_ = port;
+  if (std::exchange(busiest_port_, port) != port) sweeps_.OnTrafficElsewhere(Now());
   sink.OnPackets(packets);
   return true;
 }

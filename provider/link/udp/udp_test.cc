@@ -3,6 +3,7 @@
 
 #include "provider/link/udp/sender.h"
 #include "provider/link/udp/shared_datagram.h"
+#include "provider/link/udp/sweep_schedule.h"
 #include "provider/link/udp/udp_link.h"
 
 namespace softrvt::provider {
@@ -66,6 +67,22 @@ TEST(SharedDatagram, NeedsAnAckFirstAndOneRoute) {
   AckAndReply no_ack({});
   no_ack.bytes[0] = rvt::Raw(rvt::Opcode::kSendOnly);
   EXPECT_TRUE(SharedDatagram(no_ack.list).empty());
+}
+
+TEST(SweepSchedule, WaitGrowsWithTheQuietUpToALimit) {
+  using namespace std::chrono_literals;
+  const auto wait_after = [](rvt::Duration quiet) {
+    const rvt::Time now{2h};
+    SweepSchedule sweeps;
+    sweeps.OnTrafficElsewhere(now - quiet);
+    sweeps.OnSwept(now, /*found_input=*/false);
+    int microseconds = 0;
+    while (!sweeps.Due(now + microseconds * 1us, /*just_received=*/false)) ++microseconds;
+    return microseconds;
+  };
+  EXPECT_EQ(wait_after(0us), 4);
+  EXPECT_EQ(wait_after(320us), 20);
+  EXPECT_EQ(wait_after(1h), 64);
 }
 
 // The parameter says whether offloads are on.
