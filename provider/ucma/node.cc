@@ -169,17 +169,26 @@ class File final : public shim::OpenFile {
     const bool blocking = !(fcntl(call.fd, F_GETFL) & O_NONBLOCK);
     while (true) {
       bool virtual_time = false;
+      pollfd entry = {-1, POLLIN};
       {
         const Runtime::Lock lock(runtime_);
+        if (shim::Find()->FileOf(call.fd) == this) entry.fd = call.fd;
         rdma_ucm_event_resp response;
-        if (service_.TakeEvent(channel_, call.fd, response)) return call.Reply(address, response);
+        if (service_.TakeEvent(channel_, entry.fd, response)) return call.Reply(address, response);
         if (blocking) runtime_.HandOver();
         virtual_time = runtime_.link().descriptor() < 0;
       }
       // There is no progress thread then. The shim's poll() moves the clock and finds deadlocks.
-      pollfd entry = {call.fd, POLLIN};
-      if (virtual_time && poll(&entry, 1, blocking ? -1 : 0) < 0) return errno;
-      if (const int error = Channel::Wait(call.fd)) return error;
+      if (virtual_time && entry.fd >= 0 && poll(&entry, 1, blocking ? -1 : 0) < 0) return errno;
+      const int error = Channel::Wait(entry.fd);
+      if (error == EBADF && blocking) {
+        // As in Linux, the call outlives a close by another thread, but now nothing can wake it.
+        constexpr int kNapMs = 10;
+        entry.fd = -1;
+        if (poll(&entry, 1, kNapMs) < 0) return errno;
+      } else if (error) {
+        return error;
+      }
     }
   }
 

@@ -4,11 +4,14 @@
 #include <gtest/gtest.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+#include <future>
 #include <string>
 #include <string_view>
 
@@ -50,6 +53,22 @@ rdma_conn_param With(std::string_view data) {
 }
 
 int ErrnoOf(int result) { return result == 0 ? 0 : errno; }
+
+// Returns once a new thread sleeps in rdma_get_cm_event. Its result is an errno.
+std::future<int> BlockAThreadOn(rdma_event_channel* channel) {
+  std::promise<pid_t> thread;
+  std::future<pid_t> id = thread.get_future();
+  auto result = std::async(std::launch::async, [channel, thread = std::move(thread)]() mutable {
+    thread.set_value(gettid());
+    rdma_cm_event* event = nullptr;
+    return rdma_get_cm_event(channel, &event) == 0 ? rdma_ack_cm_event(event) : errno;
+  });
+  const std::string path = "/proc/self/task/" + std::to_string(id.get()) + "/syscall";
+  for (long call = -1; call != SYS_recvfrom && std::filesystem::exists(path); usleep(1000)) {
+    std::ifstream(path) >> call;
+  }
+  return result;
+}
 
 class RdmaCm : public ::testing::Test {
  protected:
@@ -211,6 +230,17 @@ TEST_F(RdmaCm, WaitEndsWithASignalOrDoesNotBlock) {
   setitimer(ITIMER_REAL, &stopped, nullptr);
   fcntl(server->fd, F_SETFL, O_NONBLOCK);
   EXPECT_EQ(ErrnoOf(rdma_get_cm_event(server, &event)), EAGAIN);
+}
+
+TEST_F(RdmaCm, WaitOutlivesACloseByAnotherThread) {
+  rdma_event_channel copy = {dup(client->fd)};
+  std::future<int> waiters[] = {BlockAThreadOn(&copy), BlockAThreadOn(&copy)};
+  close(copy.fd);
+  for (size_t event = 0; event < std::size(waiters); ++event) {
+    EXPECT_EQ(rdma_resolve_addr(NewId(client), nullptr, Loopback(port), 1000), 0);
+    usleep(50'000);  // both wake, and one finds nothing
+  }
+  for (std::future<int>& waiter : waiters) EXPECT_EQ(waiter.get(), 0);
 }
 
 TEST_F(RdmaCm, PeerThatExitsDisconnects) {

@@ -21,7 +21,7 @@ def test_library_calls_in_one_process(host):
 
 
 def test_library_calls_in_virtual_time_under_loss(host):
-    real_world = "*PeerThatExits*:*Signal*:*FreesThePort"
+    real_world = "*PeerThatExits*:*Signal*:*FreesThePort:*AnotherThread"
     calls = host.run(["rdma_cm_calls", f"--gtest_filter=-{real_world}"],
                      ["--virtual", "--loss", "5%", "--seed", 1])
     assert calls.total("packets_dropped_by_fault") > 100
