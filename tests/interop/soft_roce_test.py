@@ -93,7 +93,8 @@ def exchange(ours, rxe, program, we_serve, options=(), ipv6=False):
         if host is client and not uses_cm:
             argv.append(server.address)
         if host is rxe:
-            return rxe.spawn(argv)
+            # Soft-RoCE can hang when it retries a fenced request (docs/roce.md).
+            return rxe.spawn(argv + ["-F"] if program == "byte_check" else argv)
         return ours.start(argv, ["--roce", "--addr", address_of(ours), *PATIENT, *options])
 
     ends = {server: start(server)}

@@ -19,6 +19,7 @@ struct Options {
   bool is_client = false;
   int gid_index = 0;
   uint8_t ack_timeout = 14;
+  bool fences = true;
 };
 
 struct Arena {

@@ -17,6 +17,7 @@ constexpr char kUsage[] = R"(Usage: byte_check [OPTIONS]           the server
   -d DEVICE   the RDMA device (the first)
   -g INDEX    its GID (0)
   -t CODE     the ACK timeout (14)
+  -F          post no fences from this end
 The client chooses for both:
   -s SEED     of the operations (1)
   -n ROUNDS   each of up to 16 operations in either direction (20)
@@ -25,12 +26,20 @@ The client chooses for both:
   -x          spoil one byte, to see the check fail
 )";
 
+std::vector<Operation> OurPlan(const Options& options, const Workload& workload, uint64_t round) {
+  std::vector<Operation> plan = PlanRound(workload, round, options.is_client);
+  for (Operation& operation : plan) {
+    if (!options.fences) operation.flags &= ~IBV_SEND_FENCE;
+  }
+  return plan;
+}
+
 void RunRounds(const Options& options, Workload workload, bool sabotage) {
   Connection connection(options, workload);
   Counters counters;
   uint64_t operations = 0, bytes = 0, smallest = UINT64_MAX, largest = 0;
   for (uint64_t round = 0; round < workload.rounds; ++round) {
-    const std::vector<Operation> ours = PlanRound(workload, round, options.is_client);
+    const std::vector<Operation> ours = OurPlan(options, workload, round);
     const std::vector<Operation> theirs = PlanRound(workload, round, !options.is_client);
     Round(connection, counters, ours, theirs).Run(sabotage);
     for (const auto* plan : {&ours, &theirs}) {
@@ -52,7 +61,7 @@ int Main(int argc, char** argv) {
   Options options;
   Workload workload;
   bool sabotage = false;
-  for (int letter; (letter = getopt(argc, argv, "b:p:d:g:t:s:n:m:1x")) != -1;) {
+  for (int letter; (letter = getopt(argc, argv, "b:p:d:g:t:Fs:n:m:1x")) != -1;) {
     // clang-format off
     switch (letter) {
       case 'b': options.address = optarg; break;
@@ -60,6 +69,7 @@ int Main(int argc, char** argv) {
       case 'd': options.device = optarg; break;
       case 'g': options.gid_index = std::stoi(optarg); break;
       case 't': options.ack_timeout = std::stoi(optarg); break;
+      case 'F': options.fences = false; break;
       case 's': workload.seed = std::stoull(optarg); break;
       case 'n': workload.rounds = std::stoull(optarg); break;
       case 'm': workload.max_bytes = std::stoull(optarg); break;
