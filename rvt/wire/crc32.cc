@@ -2,6 +2,8 @@
 
 #include <isa-l/crc.h>
 
+#include <array>
+#include <bit>
 #include <cstring>
 
 #if defined(__x86_64__)
@@ -18,73 +20,116 @@ uint32_t CopyThenCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
 }
 
 #if defined(__x86_64__)
-// ISA-L cannot copy as it sums, and without AVX-512 it multiplies only 128 bits at a time. So where
-// the CPU multiplies more, a long input is first folded down to one stride with the same CRC, and
-// ISA-L does the rest.
+// ISA-L cannot copy as it sums, multiplies only 128 bits at a time without AVX-512, and is slow to
+// start and finish. So where the CPU allows, it gets only what is left over from whole strides.
 constexpr size_t kLanes = 4;
-constexpr size_t kShortestFold = 512;
+constexpr size_t kLongBytes = 512;
+static_assert(kCrcStrideBytes == kLanes * sizeof(__m256i));
 
 bool CanFold(size_t bytes) {
-  return bytes >= kShortestFold && __builtin_cpu_supports("vpclmulqdq") &&
-         __builtin_cpu_supports("avx2");
+  return (bytes >= kLongBytes || (bytes > 0 && bytes % kCrcStrideBytes == 0)) &&
+         __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
 }
 
-// What moves each half of a 128-bit block on by a stride.
-template <size_t kLaneBytes, int kHalf>
-constexpr int64_t kFactor =
-    int64_t{polynomial::Power(polynomial::kX, 8 * kLanes * kLaneBytes + 32 - 64 * kHalf)} << 1;
+bool PrefersAvx512(size_t bytes) {
+  return bytes >= kLongBytes && __builtin_cpu_supports("avx512f");
+}
+
+// For each half of each 128-bit block in a stride, what moves it on by `distance(block)` bytes.
+template <typename Vector>
+consteval auto Factors(auto distance) {
+  std::array<uint64_t, kLanes * sizeof(Vector) / 8> factors{};
+  for (size_t half = 0; half < factors.size(); ++half) {
+    const size_t bits = 8 * distance(half / 2) + 32 - 64 * (half % 2);
+    factors[half] = uint64_t{polynomial::Power(polynomial::kX, bits)} << 1;
+  }
+  return factors;
+}
+
+[[gnu::target("avx2,vpclmulqdq")]] void MoveOn(__m256i& lane, const uint64_t* factors) {
+  const __m256i by = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(factors));
+  lane = _mm256_clmulepi64_epi128(lane, by, 0x00) ^ _mm256_clmulepi64_epi128(lane, by, 0x11);
+}
+
+[[gnu::target("avx512f,vpclmulqdq")]] void MoveOn(__m512i& lane, const uint64_t* factors) {
+  const __m512i by = _mm512_loadu_si512(factors);
+  lane = _mm512_clmulepi64_epi128(lane, by, 0x00) ^ _mm512_clmulepi64_epi128(lane, by, 0x11);
+}
 
 // The empty asm forbids a second load, which might see other bytes than were copied.
-[[gnu::target("avx2,vpclmulqdq")]] void FoldIn(__m256i& lane, const uint8_t* from, uint8_t* copy) {
-  constexpr int64_t kLow = kFactor<32, 0>, kHigh = kFactor<32, 1>;
-  const __m256i factors = {kLow, kHigh, kLow, kHigh};
+[[gnu::target("avx2")]] void AddIn(__m256i& lane, const uint8_t* from, uint8_t* copy) {
   __m256i next = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
   asm("" : "+x"(next));
   if (copy != nullptr) std::memcpy(copy, &next, sizeof next);
-  lane = _mm256_clmulepi64_epi128(lane, factors, 0x00) ^
-         _mm256_clmulepi64_epi128(lane, factors, 0x11) ^ next;
+  lane ^= next;
 }
 
-[[gnu::target("avx512f,vpclmulqdq")]] void FoldIn(__m512i& lane, const uint8_t* from,
-                                                  uint8_t* copy) {
-  constexpr int64_t kLow = kFactor<64, 0>, kHigh = kFactor<64, 1>;
-  const __m512i factors = {kLow, kHigh, kLow, kHigh, kLow, kHigh, kLow, kHigh};
+[[gnu::target("avx512f")]] void AddIn(__m512i& lane, const uint8_t* from, uint8_t* copy) {
   __m512i next = _mm512_loadu_si512(from);
   asm("" : "+v"(next));
   if (copy != nullptr) std::memcpy(copy, &next, sizeof next);
-  lane = _mm512_clmulepi64_epi128(lane, factors, 0x00) ^
-         _mm512_clmulepi64_epi128(lane, factors, 0x11) ^ next;
+  lane ^= next;
+}
+
+// Reduces 96 bits to a CRC, by adding the multiple of the polynomial that clears the first 64.
+[[gnu::target("avx2,pclmul")]] uint32_t Reduce(__m128i sum) {
+  constexpr uint64_t kPolynomial = uint64_t{polynomial::kModulus} << 1 | 1;
+  constexpr uint64_t kInverse = [] {  // modulo 2^64, without carries
+    uint64_t inverse = 0;
+    for (uint64_t rest = 1; rest != 0; rest ^= kPolynomial << std::countr_zero(rest)) {
+      inverse |= uint64_t{1} << std::countr_zero(rest);
+    }
+    return inverse;
+  }();
+  const __m128i constants = {static_cast<int64_t>(kInverse), int64_t{kPolynomial}};
+  const __m128i multiple = _mm_clmulepi64_si128(sum, constants, 0x00);
+  return ~_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(multiple, constants, 0x10), 2);
 }
 
 // `copy` may be null. `lanes` start as zeros.
 template <typename Vector>
 uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy) {
-  const size_t odd = bytes.size() % sizeof lanes;
+  constexpr size_t kStride = sizeof lanes, kBlock = sizeof(__m128i);
+  static constexpr auto kByStride = Factors<Vector>([](size_t) { return kStride; });
+  // All to one place, eight bytes past the last block, which is where Reduce expects them.
+  static constexpr auto kToEnd =
+      Factors<Vector>([](size_t block) { return kStride - (block + 1) * kBlock + 8; });
+
+  const size_t odd = bytes.size() % kStride;
   if (odd > 0) {
     crc = copy != nullptr ? CopyThenCrc32(crc, bytes.data(), {copy, odd})
                           : crc32_gzip_refl(crc, bytes.data(), odd);
   }
-  const auto fold_stride = [&](size_t at) {
+  const auto add_stride = [&](size_t at, bool first) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < kLanes; ++i, at += sizeof(Vector)) {
-      FoldIn(lanes[i], &bytes[at], copy != nullptr ? copy + at : nullptr);
+      if (!first) MoveOn(lanes[i], kByStride.data());
+      AddIn(lanes[i], &bytes[at], copy != nullptr ? copy + at : nullptr);
     }
   };
-  fold_stride(odd);
+  add_stride(odd, true);
   lanes[0] ^= Vector{~crc};
-  for (size_t at = odd + sizeof lanes; at < bytes.size(); at += sizeof lanes) fold_stride(at);
-  const Vector folded[] = {lanes[0], lanes[1], lanes[2], lanes[3]};
-  return crc32_gzip_refl(~0U, reinterpret_cast<const uint8_t*>(folded), sizeof folded);
+  for (size_t at = odd + kStride; at < bytes.size(); at += kStride) add_stride(at, false);
+
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kLanes; ++i) MoveOn(lanes[i], &kToEnd[i * sizeof(Vector) / 8]);
+  const Vector all = (lanes[0] ^ lanes[1]) ^ (lanes[2] ^ lanes[3]);
+  __m128i blocks[sizeof all / kBlock], sum = {};
+  std::memcpy(blocks, &all, sizeof all);
+#pragma GCC unroll 4
+  for (const __m128i block : blocks) sum ^= block;
+  return Reduce(sum);
 }
 
-[[gnu::flatten, gnu::target("avx2,vpclmulqdq")]] uint32_t Fold256(uint32_t crc, Bytes bytes,
-                                                                  uint8_t* copy) {
+[[gnu::flatten, gnu::target("avx2,pclmul,vpclmulqdq")]] uint32_t Fold256(uint32_t crc, Bytes bytes,
+                                                                         uint8_t* copy) {
   __m256i lanes[kLanes] = {};
   return Fold(lanes, crc, bytes, copy);
 }
 
-[[gnu::flatten, gnu::target("avx512f,vpclmulqdq")]] uint32_t Fold512(uint32_t crc, Bytes bytes,
-                                                                     uint8_t* copy) {
+[[gnu::flatten, gnu::target("avx512f,pclmul,vpclmulqdq")]] uint32_t Fold512(uint32_t crc,
+                                                                            Bytes bytes,
+                                                                            uint8_t* copy) {
   __m512i lanes[kLanes] = {};
   return Fold(lanes, crc, bytes, copy);
 }
@@ -94,9 +139,7 @@ uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy)
 
 uint32_t Crc32(uint32_t crc, Bytes bytes) {
 #if defined(__x86_64__)
-  if (CanFold(bytes.size()) && !__builtin_cpu_supports("avx512f")) {
-    return Fold256(crc, bytes, nullptr);
-  }
+  if (CanFold(bytes.size()) && !PrefersAvx512(bytes.size())) return Fold256(crc, bytes, nullptr);
 #endif
   return crc32_gzip_refl(crc, bytes.data(), bytes.size());
 }
@@ -104,7 +147,7 @@ uint32_t Crc32(uint32_t crc, Bytes bytes) {
 uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
 #if defined(__x86_64__)
   if (CanFold(into.size())) {
-    const auto fold = __builtin_cpu_supports("avx512f") ? Fold512 : Fold256;
+    const auto fold = PrefersAvx512(into.size()) ? Fold512 : Fold256;
     return fold(crc, {from, into.size()}, into.data());
   }
 #endif

@@ -5,6 +5,9 @@
 
 namespace softrvt::rvt {
 
+// Inputs that are a multiple of this long are summed the fastest.
+inline constexpr size_t kCrcStrideBytes = 128;
+
 // Continues `crc`, which is 0 at the start, as zlib's crc32 does.
 uint32_t Crc32(uint32_t crc, Bytes bytes);
 

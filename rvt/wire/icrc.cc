@@ -91,18 +91,24 @@ size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to)
 }
 
 uint32_t IcrcOfFirst(size_t bytes, const Route& route, Bytes packet) {
-  // Each call to the CRC has a fixed cost. So the headers, or all of a small packet, are copied
-  // behind the pseudo-header, and what remains is whole blocks.
-  constexpr size_t kBlock = 128;
-  uint8_t head[8 + kMaxNetworkHeaderBytes + kBthBytes + kBlock];
-  std::memset(head, 0xff, 8);
-  uint8_t* bth = head + 8 + WriteMaskedHeaders(route, packet.size(), head + 8);
-  const size_t copied = kBthBytes + (bytes - kBthBytes) % kBlock;
+  // The headers, or all of a small packet, are copied behind the pseudo-header, so that whole
+  // strides remain. Zeros in front make that whole strides too. They change nothing, because the
+  // CRC's state is zero once it has read the first four of the eight bytes of ones.
+  const size_t copied = kBthBytes + (bytes - kBthBytes) % kCrcStrideBytes;
+  const size_t network_bytes = (route.destination.ip.is_v4() ? kIpv4Bytes : kIpv6Bytes) + kUdpBytes;
+  const size_t size = sizeof(uint32_t) + network_bytes + copied;
+  alignas(64) uint8_t head[2 * kCrcStrideBytes];
+  uint8_t* const end = head + (size > kCrcStrideBytes ? sizeof head : kCrcStrideBytes);
+  uint8_t* const bth = end - copied;
+  std::memset(head, 0, kCrcStrideBytes / 2);  // in one call it would be `rep stos`
+  std::memset(head + kCrcStrideBytes / 2, 0, kCrcStrideBytes / 2);
+  Store32(end - size, ~0U);
+  WriteMaskedHeaders(route, packet.size(), bth - network_bytes);
   // The compiler's own expansion of this call is `rep movs`, which takes longer than the CRC.
   void* (*volatile const copy)(void*, const void*, size_t) = std::memcpy;
   copy(bth, packet.data(), copied);
   bth[4] = 0xff;
-  const uint32_t crc = Crc32(0, {head, bth + copied});
+  const uint32_t crc = Crc32(~0U, {head, end});
   return copied == bytes ? crc : Crc32(crc, packet.subspan(copied, bytes - copied));
 }
 

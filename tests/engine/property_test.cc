@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
+#include "rvt/wire/bytes.h"
 #include "rvt/wire/crc32.h"
 #include "rvt/wire/icrc.h"
 #include "rvt/wire/psn.h"
@@ -123,6 +125,29 @@ TEST(Property, RC_02_TheFastCrcsAreThePlainOne) {
     RC_ASSERT(CopyWithCrc32(state, part.data(), copy) == plain);
     RC_ASSERT(std::ranges::equal(copy, part));
   }));
+}
+
+TEST(Property, RC_03_TheIcrcOfEverySizeIsThePlainCrcBehindMaskedHeaders) {
+  const IpAddress v6 = {{0xfe, 0x80, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}};
+  for (const IpAddress& address : {IpAddress::V4(127, 0, 0, 1), v6}) {
+    const Route route{{address, 50000}, {address, 50001}};
+    const std::vector<size_t> masked = address.is_v4() ? std::vector<size_t>{1, 8, 10, 11, 26, 27}
+                                                       : std::vector<size_t>{1, 2, 3, 7, 46, 47};
+    for (size_t size = kBthBytes + kIcrcBytes; size <= 4200; size += 4) {
+      std::vector<uint8_t> packet(size), summed(8 + kMaxNetworkHeaderBytes, 0xff);
+      std::iota(packet.begin(), packet.end(), static_cast<uint8_t>(size));
+      const size_t bth = 8 + WriteNetworkHeaders(route, size, &summed[8]);
+      summed.resize(bth);
+      summed.insert(summed.end(), packet.begin(), packet.end() - kIcrcBytes);
+      for (const size_t offset : masked) summed[8 + offset] = 0xff;
+      if (!address.is_v4()) summed[8] |= 0x0f;
+      summed[bth + 4] = 0xff;
+      SealIcrc(route, packet);
+      ASSERT_EQ(LoadLittle32(&packet[size - kIcrcBytes]),
+                crc32_gzip_refl_base(0, summed.data(), summed.size()))
+          << size;
+    }
+  }
 }
 
 TEST(Property, RC_06_AnyIpIdIsSolvedForAndNoFlippedBitPassesTheFullCheck) {
