@@ -101,7 +101,7 @@ void KeepArmed() {
 }
 
 template <typename Access>
-bool Guarded(Access access) {
+bool Guarded(const Access& access) {
   KeepArmed();
   if (sigsetjmp(recovery, /*savemask=*/0)) {
     accessing_thread.store(0, std::memory_order_relaxed);

@@ -15,7 +15,7 @@ MutableBytes PacketWriter::Begin(const Header& header, size_t payload_bytes) {
   pad_ = PadFor(payload_bytes);
   icrc_.reset();
   packet_ = space.first(header_bytes + payload_bytes + pad_ + kIcrcBytes);
-  std::memset(&packet_[header_bytes + payload_bytes], 0, kIcrcBytes);  // covers any pad
+  if (pad_ > 0) std::memset(&packet_[header_bytes + payload_bytes], 0, kIcrcBytes);
   return packet_.subspan(header_bytes, payload_bytes);
 }
 
