@@ -107,19 +107,37 @@ TEST(Backoff, SpinnerYieldsAndSleepsOnlyInACrowd) {
   EXPECT_EQ(CountSteps(backoff, kStart + 1000ms, 1us, Backoff::Step::kSleep), 0);
 }
 
-TEST(Piggyback, AckPassesRequestsButNeverAResponse) {
-  uint8_t bytes[64] = {};
-  const auto kind_of_last = [&](rvt::PacketKind second) {
-    rvt::OutgoingPacket packets[] = {{{bytes, 20}, {}, {.kind = rvt::PacketKind::kAck}},
-                                     {bytes, {}, {.kind = second}},
-                                     {bytes, {}, {.kind = second}}};
-    MoveAckBehindReply(packets);
-    return packets[2].tag.kind;
-  };
-  EXPECT_EQ(kind_of_last(rvt::PacketKind::kSend), rvt::PacketKind::kAck);
-  EXPECT_EQ(kind_of_last(rvt::PacketKind::kReadResponse), rvt::PacketKind::kReadResponse);
-  EXPECT_EQ(kind_of_last(rvt::PacketKind::kManagement), rvt::PacketKind::kManagement);
+using enum rvt::PacketKind;
 
+bool Rides(rvt::PacketKind rider, rvt::PacketKind carrier, size_t carriers) {
+  uint8_t bytes[64] = {};
+  std::vector<rvt::OutgoingPacket> packets(1 + carriers, {bytes, {}, {.kind = carrier}});
+  packets.front() = {{bytes, 20}, {}, {.kind = rider}};
+  MoveRiderToEnd(packets);
+  return packets.back().tag.kind == rider;
+}
+
+TEST(Piggyback, AckPassesRequestsButNeverAResponse) {
+  EXPECT_TRUE(Rides(kAck, kSend, 2));
+  EXPECT_FALSE(Rides(kAck, kSend, kMaxReplyPackets + 1));
+  EXPECT_FALSE(Rides(kAck, kReadResponse, 2));
+  EXPECT_FALSE(Rides(kAck, kManagement, 2));
+}
+
+TEST(Piggyback, TID_39_TidAckPassesOnlyOneResponse) {
+  EXPECT_TRUE(Rides(kTidAck, kTidWriteResponse, 1));
+  EXPECT_FALSE(Rides(kTidAck, kTidWriteResponse, 4));
+  EXPECT_FALSE(Rides(kTidAck, kTidReadResponse, 1));
+  EXPECT_FALSE(Rides(kTidResyncAck, kTidWriteResponse, 1));
+}
+
+TEST(Piggyback, TidRequestPassesOnlyTidData) {
+  EXPECT_TRUE(Rides(kTidWriteRequest, kTidWriteData, 30));
+  EXPECT_FALSE(Rides(kTidWriteRequest, kWrite, 30));
+}
+
+TEST(Piggyback, ReceiverKnowsARidingAck) {
+  uint8_t bytes[64] = {};
   const uint8_t ack[] = {rvt::Raw(rvt::Opcode::kAck)};
   const auto rides_behind = [&](rvt::Opcode first) {
     bytes[0] = rvt::Raw(first);

@@ -1,7 +1,6 @@
-// An ACK that rides behind the reply to the message that it acknowledges. UDP_SEGMENT allows a
-// short packet only at the end of a run, and one trip through the kernel instead of two is much of
-// a small message's latency. The receiver takes the ACK first again, so completions keep their
-// usual order. A reply of one packet is left to provider/link/udp/shared_datagram.h.
+// A short packet that rides behind longer ones of an independent stream. UDP_SEGMENT allows it only
+// at the end of a run, and there it saves a trip through the kernel. An ACK with a reply of one
+// packet is left to provider/link/udp/shared_datagram.h.
 #pragma once
 
 #include <algorithm>
@@ -13,23 +12,38 @@ namespace softrvt::provider {
 
 inline constexpr size_t kMaxReplyPackets = 8;
 
-// If `packets` are an ACK and then a few of a SEND or WRITE, moves the ACK to the end.
-inline void MoveAckBehindReply(std::span<rvt::OutgoingPacket> packets) {
-  if (packets.size() < 3 || packets.size() > 1 + kMaxReplyPackets) return;
-  const rvt::OutgoingPacket& ack = packets.front();
-  const auto is_reply = [&](const rvt::OutgoingPacket& packet) {
-    return (packet.tag.kind == rvt::PacketKind::kSend ||
-            packet.tag.kind == rvt::PacketKind::kWrite) &&
-           packet.route == ack.route && packet.bytes.size() == packets[1].bytes.size();
-  };
-  if (ack.tag.kind == rvt::PacketKind::kAck && ack.bytes.size() <= packets[1].bytes.size() &&
-      std::ranges::all_of(packets.subspan(1), is_reply)) {
-    std::ranges::rotate(packets, packets.begin() + 1);
+inline bool MayRideBehind(rvt::PacketKind rider, rvt::PacketKind carrier, size_t carriers) {
+  using enum rvt::PacketKind;
+  switch (rider) {
+    case kAck:
+      return (carrier == kSend || carrier == kWrite) && carriers > 1 &&
+             carriers <= kMaxReplyPackets;
+    case kTidAck:  // several RESPs might find no room until the ACK has made it (TID-39)
+      return carrier == kTidWriteResponse && carriers == 1;
+    case kTidWriteRequest:
+      return carrier == kTidWriteData;
+    default:
+      return false;
   }
 }
 
-// Whether `packets` look like that. Requests and ACKs are independent streams, so either order is
-// right for any packets that do.
+// Moves the first of `packets` to the end, if it may ride behind all the others.
+inline void MoveRiderToEnd(std::span<rvt::OutgoingPacket> packets) {
+  if (packets.size() < 2) return;
+  const rvt::OutgoingPacket& rider = packets.front();
+  const auto carriers = packets.subspan(1);
+  const size_t size = carriers.front().bytes.size();
+  const auto carries = [&](const rvt::OutgoingPacket& packet) {
+    return MayRideBehind(rider.tag.kind, packet.tag.kind, carriers.size()) &&
+           packet.route == rider.route && packet.bytes.size() == size;
+  };
+  if (rider.bytes.size() <= size && std::ranges::all_of(carriers, carries)) {
+    std::ranges::rotate(packets, carriers.begin());
+  }
+}
+
+// The receiver takes such an ACK first again, so that completions keep their usual order. Either
+// order is right for any packets that look like this.
 inline bool EndsWithRidingAck(std::span<const rvt::IncomingPacket> packets) {
   if (packets.size() < 2 || packets.size() > 1 + kMaxReplyPackets) return false;
   const auto opcode_of = [](const rvt::IncomingPacket& packet) {

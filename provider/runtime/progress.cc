@@ -72,7 +72,7 @@ bool Runtime::Transmit() {
   while (engine_.HasOutput() || !batch_.empty()) {
     if (!batch_.full()) engine_.Transmit(batch_);
     if (batch_.empty()) break;
-    if (link_->joins_runs()) MoveAckBehindReply(batch_.packets());
+    if (link_->joins_runs()) MoveRiderToEnd(batch_.packets());
     link_->Send(batch_.packets());
     batch_.Clear();
     sent = true;

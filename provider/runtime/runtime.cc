@@ -10,8 +10,9 @@
 namespace softrvt::provider {
 namespace {
 
-// Two full UDP_SEGMENT sends: enough to share a system call, and small enough to stay in the cache.
-constexpr size_t kBatchBytes = 30 * rvt::kMaxPacketBytes;
+// Four full UDP_SEGMENT sends, and a short packet that rides along: enough to share a system call,
+// and small enough to stay in the cache.
+constexpr size_t kBatchBytes = 60 * rvt::kMaxPacketBytes + 256;
 constexpr size_t kBatchPackets = 128;
 
 uint32_t MtuOf(const Link& link) {

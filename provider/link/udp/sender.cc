@@ -33,11 +33,13 @@ void AskForSegments(msghdr& header, uint16_t segment_bytes) {
 size_t LengthOfRun(std::span<const rvt::OutgoingPacket> packets) {
   const rvt::OutgoingPacket& first = packets.front();
   const size_t size = first.bytes.size();
-  const size_t limit = std::min({packets.size(), kMaxSegments, kMaxRunBytes / size});
+  const size_t limit = std::min(packets.size(), kMaxSegments);
   size_t length = 1;
   while (length < limit && packets[length].route == first.route) {
-    if (packets[length].bytes.size() > size) break;
-    if (packets[length++].bytes.size() < size) break;
+    const size_t next = packets[length].bytes.size();
+    if (next > size || length * size + next > kMaxRunBytes) break;
+    ++length;
+    if (next < size) break;
   }
   return length;
 }

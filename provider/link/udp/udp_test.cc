@@ -39,6 +39,8 @@ TEST(Run, EndsBeforeALongerPacketAndAfterAShorterOne) {
 TEST(Run, FitsOneDatagramAndOneRoute) {
   EXPECT_EQ(RunOf({{20, 100}}), 64U);
   EXPECT_EQ(RunOf({{rvt::kMaxPacketBytes, 20}}), 15U);
+  EXPECT_EQ(RunOf({{rvt::kMaxPacketBytes, 15}, {52, 1}}), 16U);
+  EXPECT_EQ(RunOf({{rvt::kMaxPacketBytes, 15}, {4000, 1}}), 15U);
   Packets packets;
   packets.Add({}, 20, 2);
   packets.Add({.destination = {kLoopback, 1}}, 20);
