@@ -12,12 +12,12 @@ namespace {
 
 constexpr size_t kPingBytes = 64, kSendBytes = 80, kAckBytes = 20;
 constexpr size_t kPayloadBytes = 4096, kBthBytes = 12, kPacketBytes = kPayloadBytes + 16;
-constexpr size_t kRunPackets = 15;
+constexpr size_t kRunPackets = 15, kMaxRuns = 4;
 constexpr double kPatienceSeconds = 5;
 
 // Shared with every child. It stands in for flow control.
 struct Progress {
-  alignas(64) std::atomic<int64_t> received;
+  alignas(64) std::atomic<size_t> received;
   alignas(64) std::atomic<bool> finished;
 };
 Progress& progress = *static_cast<Progress*>(
@@ -41,17 +41,21 @@ UdpEnd::UdpEnd(End& end, Shape shape)
   peer_.sin_port = end.Exchange(peer_.sin_port);
 }
 
-void UdpEnd::Send(size_t bytes, uint16_t segment_bytes) {
-  if (segment_bytes == 0) {
-    sendto(socket_, datagram_.data(), bytes, 0, reinterpret_cast<sockaddr*>(&peer_), sizeof peer_);
-    return;
+void UdpEnd::SendRuns(size_t runs) {
+  constexpr uint16_t kSegmentBytes = kPacketBytes;
+  alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof kSegmentBytes)];
+  iovec data[kMaxRuns];
+  mmsghdr messages[kMaxRuns];
+  for (size_t i = 0; i < kMaxRuns; ++i) {
+    data[i] = {&datagram_[i * kRunPackets * kPacketBytes], kRunPackets * kPacketBytes};
+    messages[i] = {{&peer_, sizeof peer_, &data[i], 1, control, sizeof control}};
   }
-  iovec data = {datagram_.data(), bytes};
-  alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof segment_bytes)];
-  const msghdr header = {&peer_, sizeof peer_, &data, 1, control, sizeof control};
-  *CMSG_FIRSTHDR(&header) = {CMSG_LEN(sizeof segment_bytes), SOL_UDP, UDP_SEGMENT};
-  std::memcpy(CMSG_DATA(CMSG_FIRSTHDR(&header)), &segment_bytes, sizeof segment_bytes);
-  if (sendmsg(socket_, &header, 0) < 0) Quit("sendmsg", std::strerror(errno));
+  cmsghdr* request = CMSG_FIRSTHDR(&messages[0].msg_hdr);
+  *request = {CMSG_LEN(sizeof kSegmentBytes), SOL_UDP, UDP_SEGMENT};
+  std::memcpy(CMSG_DATA(request), &kSegmentBytes, sizeof kSegmentBytes);
+  if (sendmmsg(socket_, messages, runs, 0) != static_cast<int>(runs)) {
+    Quit("sendmmsg", std::strerror(errno));
+  }
 }
 
 // An engine has to learn the sender's address and the segment size.
@@ -73,7 +77,10 @@ void UdpEnd::AwaitPing() {
 }
 
 double UdpEnd::PingPong(bool serves) {
-  const auto ping = [&] { Send(shape_ == Shape::kRoce ? kAckBytes + kSendBytes : kPingBytes, 0); };
+  const size_t bytes = shape_ == Shape::kRoce ? kAckBytes + kSendBytes : kPingBytes;
+  const auto ping = [&] {
+    sendto(socket_, datagram_.data(), bytes, 0, reinterpret_cast<sockaddr*>(&peer_), sizeof peer_);
+  };
   std::vector<double> trips(kPings);
   end_.Exchange();
   for (double& trip : trips) {
@@ -96,7 +103,7 @@ void UdpEnd::Drain() {
       rvt::Crc32(0, payload);
       std::memcpy(NextPage(), payload.data(), payload.size());
     }
-    if (packets > 0) progress.received += static_cast<int64_t>(packets);
+    if (packets > 0) progress.received += packets;
   }
   while (TryReceive() > 0) continue;
 }
@@ -105,21 +112,23 @@ double UdpEnd::Stream(bool sends, double seconds) {
   int room = 0;
   socklen_t size = sizeof room;
   Done(getsockopt(socket_, SOL_SOCKET, SO_RCVBUF, &room, &size), "getsockopt");
-  const auto window = static_cast<int64_t>(std::max(room / 4 / kPacketBytes, 2 * kRunPackets));
+  const size_t window = std::max(room / 4 / kPacketBytes, 2 * kRunPackets);
+  const size_t runs = shape_ == Shape::kRoce ? std::min(kMaxRuns, window / 2 / kRunPackets) : 1;
+  const size_t packets = runs * kRunPackets;
   if (sends) {
     progress.received = 0;
     progress.finished = false;
   }
   end_.Exchange();
   if (!sends) Drain();
-  int64_t sent = 0;
+  size_t sent = 0;
   for (const double end = Now() + seconds; sends && Now() < end;) {
-    if (sent + int64_t{kRunPackets} - progress.received > window) continue;
-    for (size_t i = 0; shape_ == Shape::kRoce && i < kRunPackets; ++i) {
+    if (sent + packets - progress.received > window) continue;
+    for (size_t i = 0; shape_ == Shape::kRoce && i < packets; ++i) {
       rvt::CopyWithCrc32(0, NextPage(), {&datagram_[i * kPacketBytes + kBthBytes], kPayloadBytes});
     }
-    Send(kRunPackets * kPacketBytes, kPacketBytes);
-    sent += kRunPackets;
+    SendRuns(runs);
+    sent += packets;
   }
   const double gbit = static_cast<double>(progress.received) * kPayloadBytes * 8 / seconds / 1e9;
   progress.finished = true;

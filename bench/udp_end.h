@@ -12,7 +12,8 @@ class UdpEnd {
   enum class Shape {
     kPlain,  // as udp_floor: a stream is one cached buffer that nobody reads
     // What any RC engine must add. An ACK rides with each ping. A stream's packets are copied from
-    // a buffer and checksummed, then checked and placed in another.
+    // a buffer and checksummed, then checked and placed in another. As in softrvt, several runs
+    // share a system call.
     kRoce,
   };
 
@@ -24,7 +25,7 @@ class UdpEnd {
   double Stream(bool sends, double seconds);  // Gbit/s, for the sender
 
  private:
-  void Send(size_t bytes, uint16_t segment_bytes);
+  void SendRuns(size_t runs);
   size_t TryReceive();
   void AwaitPing();
   void Drain();
@@ -34,7 +35,7 @@ class UdpEnd {
   const Shape shape_;
   int socket_;
   sockaddr_in peer_ = {.sin_family = AF_INET};
-  std::vector<uint8_t> datagram_ = std::vector<uint8_t>(64 << 10);
+  std::vector<uint8_t> datagram_ = std::vector<uint8_t>(256 << 10);
   size_t pages_ = 0;
 };
 
