@@ -20,6 +20,10 @@ class Failed(Exception):
     pass
 
 
+class Uncalibrated(Failed):
+    """perftest could not time its clock, and then prints zeros and exits with success."""
+
+
 def output_of(argv: Sequence[str]) -> str:
     try:
         result = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
@@ -27,6 +31,8 @@ def output_of(argv: Sequence[str]) -> str:
         raise Failed(str(error)) from None
     if result.returncode != 0:
         raise Failed(f"{' '.join(argv)} failed:\n{result.stdout}{result.stderr}")
+    if "Correlation coefficient" in result.stderr:
+        raise Uncalibrated(f"{' '.join(argv)} could not time its clock")
     return result.stdout
 
 
@@ -60,10 +66,15 @@ def named_figures(*argv: str) -> Figures:
     return {name: float(value) for name, value in map(str.split, output_of(argv).splitlines())}
 
 
-def perftest_row(line: str) -> list[str]:
+def perftest_row(line: str, retries: int = 4) -> list[str]:
     port = free_port()
     argv = [*line.split(), "-F", "-p", port]
-    return result_row(argv, [*argv, "127.0.0.1"], port)
+    try:
+        return result_row(argv, [*argv, "127.0.0.1"], port)
+    except Uncalibrated:
+        if retries == 0:
+            raise
+        return perftest_row(line, retries - 1)
 
 
 def perftest(line: str, options: str = "") -> list[str]:
