@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <tuple>
 
 #include "provider/check/checker.h"
 #include "provider/check/journal.h"
@@ -47,17 +48,18 @@ class CheckComponent final : public provider::Component {
 class ProblemLog final : public provider::Component, public rvt::Observer {
  public:
   void OnProblem(const rvt::Problem& problem) override {
-    Say(Subject(problem.qpn, problem.work, problem.wr_id) + std::string(problem.text));
+    Say(problem.qpn, problem.work, problem.wr_id, std::string(problem.text));
   }
 
   // One cause can flush thousands of requests, and they have nothing to add to it.
   void OnRetired(const rvt::Completion& completion) override {
     if (completion.status == rvt::WcStatus::kSuccess) return;
     if (completion.status == rvt::WcStatus::kFlushed) {
-      return Say(Subject(completion.qpn, {}, 0) + "its work is flushed, since the QP is in error");
+      return Say(completion.qpn, {}, 0, "its work is flushed, since the QP is in error");
     }
-    Say(Subject(completion.qpn, completion.id, completion.wr_id) + rvt::Name(completion.operation) +
-        " completes with " + rvt::Name(completion.status));
+    Say(completion.qpn, completion.id, completion.wr_id,
+        std::string(rvt::Name(completion.operation)) + " completes with " +
+            rvt::Name(completion.status));
   }
 
  private:
@@ -71,13 +73,14 @@ class ProblemLog final : public provider::Component, public rvt::Observer {
     return text + ": ";
   }
 
-  // A program may retry a refused post in a tight loop.
-  void Say(std::string line) {
-    if (line != last_line_) provider::Warn("%s", line.c_str());
-    last_line_ = std::move(line);
+  // A program may retry a refused post in a tight loop, while the work that it names moves on.
+  void Say(rvt::Qpn qpn, rvt::WorkId work, uint64_t wr_id, const std::string& text) {
+    if (std::tie(qpn, wr_id, text) == last_said_) return;
+    last_said_ = {qpn, wr_id, text};
+    provider::Warn("%s%s", Subject(qpn, work, wr_id).c_str(), text.c_str());
   }
 
-  std::string last_line_;
+  std::tuple<rvt::Qpn, uint64_t, std::string> last_said_;
 };
 
 class WaitsComponent final : public provider::Component, public rvt::Observer {

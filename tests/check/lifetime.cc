@@ -165,6 +165,7 @@ void NeverSignal(const std::string& faulty) {
     const int error = t.a.TryPost(IBV_WR_RDMA_WRITE, kBad, t.source.Sge(0, 8), At(t.target),
                                   signaled ? IBV_SEND_SIGNALED : 0);
     Require(error == (faulty.empty() || i <= t.a.shape.depth ? 0 : ENOMEM));
+    if (i == 2 * t.a.shape.depth) usleep(20'000);  // the queued WRITEs finish between two refusals
     if (!signaled) continue;
     Require(t.a.TryPost(IBV_WR_RDMA_WRITE, 1, {}, {}) == ENOMEM);  // full, but not for ever
     t.AwaitSend();
