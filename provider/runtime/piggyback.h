@@ -42,8 +42,8 @@ inline void MoveRiderToEnd(std::span<rvt::OutgoingPacket> packets) {
   }
 }
 
-// The receiver takes such an ACK first again, so that completions keep their usual order. Either
-// order is right for any packets that look like this.
+// The receiver takes an RC ACK first again, so that completions keep their usual order. Either
+// order is right for any packets that look like this. TID RDMA's riders are taken as they come.
 inline bool EndsWithRidingAck(std::span<const rvt::IncomingPacket> packets) {
   if (packets.size() < 2 || packets.size() > 1 + kMaxReplyPackets) return false;
   const auto opcode_of = [](const rvt::IncomingPacket& packet) {

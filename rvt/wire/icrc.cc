@@ -10,29 +10,30 @@ namespace {
 constexpr size_t kIpv4Bytes = 20, kIpv6Bytes = 40, kUdpBytes = 8;
 constexpr uint8_t kUdpProtocol = 17, kHopLimit = 64;
 
+size_t NetworkHeaderBytes(const Route& route) {
+  return (route.destination.ip.is_v4() ? kIpv4Bytes : kIpv6Bytes) + kUdpBytes;
+}
+
 // Writes the headers with ones in every field that may change on the way (RC-03).
-size_t WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
+void WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
   const size_t udp_length = kUdpBytes + packet_bytes;
   const uint8_t* source = route.source.ip.bytes.data();
   const uint8_t* destination = route.destination.ip.bytes.data();
-  uint8_t* udp = to;
   if (route.destination.ip.is_v4()) {
     Store32(to, 0x45ff0000 | (kIpv4Bytes + udp_length));
     Store32(to + 4, 0x00004000);  // ID 0, DF
     Store32(to + 8, 0xff00ffff | kUdpProtocol << 16);
     std::memcpy(to + 12, source + 12, 4);
     std::memcpy(to + 16, destination + 12, 4);
-    udp += kIpv4Bytes;
   } else {
     Store32(to, 0x6fffffff);
     Store32(to + 4, udp_length << 16 | kUdpProtocol << 8 | 0xff);
     std::memcpy(to + 8, source, 16);
     std::memcpy(to + 24, destination, 16);
-    udp += kIpv6Bytes;
   }
+  uint8_t* udp = to + NetworkHeaderBytes(route) - kUdpBytes;
   Store32(udp, uint32_t{route.source.port} << 16 | kRocePort);
   Store32(udp + 4, udp_length << 16 | 0xffff);
-  return udp + kUdpBytes - to;
 }
 
 uint32_t ComputeIcrc(const Route& route, Bytes packet) {
@@ -73,7 +74,8 @@ size_t WordsFromIpId(Bytes packet) {
 }  // namespace
 
 size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
-  const size_t size = WriteMaskedHeaders(route, packet_bytes, to);
+  const size_t size = NetworkHeaderBytes(route);
+  WriteMaskedHeaders(route, packet_bytes, to);
   Store16(to + size - 2, 0);  // no UDP checksum
   if (route.destination.ip.is_v4()) {
     to[1] = 0;
@@ -95,7 +97,7 @@ uint32_t IcrcOfFirst(size_t bytes, const Route& route, Bytes packet) {
   // strides remain. Zeros in front make that whole strides too. They change nothing, because the
   // CRC's state is zero once it has read the first four of the eight bytes of ones.
   const size_t copied = kBthBytes + (bytes - kBthBytes) % kCrcStrideBytes;
-  const size_t network_bytes = (route.destination.ip.is_v4() ? kIpv4Bytes : kIpv6Bytes) + kUdpBytes;
+  const size_t network_bytes = NetworkHeaderBytes(route);
   const size_t size = sizeof(uint32_t) + network_bytes + copied;
   alignas(64) uint8_t head[2 * kCrcStrideBytes];
   uint8_t* const end = head + (size > kCrcStrideBytes ? sizeof head : kCrcStrideBytes);
