@@ -1,5 +1,6 @@
-"""Takes each figure once. Every function returns {name: value}, with the unit in the name."""
+"""Takes one round's figures. Every function returns {name: value}, with the unit in the name."""
 
+import collections
 import json
 import pathlib
 import re
@@ -14,6 +15,7 @@ Figures = dict[str, float]
 
 MEBIBYTE = 1 << 20
 PATIENCE_SECONDS = 120
+BANDWIDTH_PASSES = 3
 
 
 class Failed(Exception):
@@ -81,17 +83,28 @@ def perftest(line: str, options: str = "") -> list[str]:
     return perftest_row(f"softrvt run {options} -- {line}")
 
 
-def gbit(line: str, options: str = "") -> float:
-    return float(perftest(f"{line} -D 2 --report_gbits", options)[3])
+def gbit(line: str, options: str = "", seconds: int = 2) -> float:
+    return float(perftest(f"{line} -D {seconds} --report_gbits", options)[3])
 
 
 def bandwidth() -> Figures:
-    return {
-        "write_gbit": gbit(f"ib_write_bw -s {MEBIBYTE}"),
-        "write_no_tid_gbit": gbit(f"ib_write_bw -s {MEBIBYTE}", "--no-tid"),
-        "read_gbit": gbit(f"ib_read_bw -s {MEBIBYTE}"),
-        "send_gbit": gbit(f"ib_send_bw -s {MEBIBYTE}"),
-    }
+    """Each short run stands between two of raw UDP, and is divided by their mean."""
+    def glance() -> float:
+        return named_figures("udp_floor", "--glance")["udp_4k_gso_gbit"]
+
+    samples: dict[str, list[float]] = collections.defaultdict(list)
+    before = glance()
+    for _ in range(BANDWIDTH_PASSES):
+        for name, verb, options in [("write", "write", ""), ("write_no_tid", "write", "--no-tid"),
+                                    ("read", "read", ""), ("send", "send", "")]:
+            figure = gbit(f"ib_{verb}_bw -s {MEBIBYTE}", options, seconds=1)
+            after = glance()
+            samples[f"{name}_gbit"].append(figure)
+            samples[f"{name}_gbit_to_udp"].append(figure / statistics.mean([before, after]))
+            before = after
+        samples["write_gbit_to_no_tid"].append(
+            samples["write_gbit"][-1] / samples["write_no_tid_gbit"][-1])
+    return {name: statistics.median(values) for name, values in samples.items()}
 
 
 def latency() -> Figures:

@@ -2,6 +2,7 @@
 // measured against. Two processes, one on each of CPUs 0 and 1, both busy-polling.
 //
 // Prints one "name value" line a figure. Stream figures count payload that the receiver got.
+// With --glance it takes only udp_4k_gso_gbit, briefly, to stand beside another measurement.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <netinet/udp.h>
@@ -17,7 +18,7 @@
 #include <unistd.h>
 
 enum { kFraming = 16, kMaxBatch = 32, kSlot = 65536, kPings = 50000 };  // kFraming: BTH + ICRC
-static const double kStreamSeconds = 1.0;
+static double stream_seconds = 1.0;
 
 struct Progress {
   _Atomic long received;  // packets
@@ -126,7 +127,7 @@ static double Stream(int payload, int batch, int offload) {
   memset(data, 1, sizeof data);
   long sent = 0;
   double start = Now(), elapsed;
-  while ((elapsed = Now() - start) < kStreamSeconds) {
+  while ((elapsed = Now() - start) < stream_seconds) {
     if (sent + batch - progress->received > window) continue;
     int count = sendmmsg(out, messages, offload ? 1 : batch, 0);
     Check(count > 0, "sendmmsg");
@@ -139,10 +140,23 @@ static double Stream(int payload, int batch, int offload) {
   return rate;
 }
 
-int main(void) {
+static void PrintBandwidthLimit(void) {
+  printf("udp_4k_gso_gbit %.2f\n", Stream(4096, 15, 1) * 4096 * 8 / 1e9);
+}
+
+int main(int argc, char** argv) {
+  if (argc == 2 && strcmp(argv[1], "--glance") == 0) {
+    stream_seconds = 0.3;
+    PrintBandwidthLimit();
+    return 0;
+  }
+  if (argc > 1) {
+    fputs("usage: udp_floor [--glance]\n", stderr);
+    return 2;
+  }
   printf("udp_half_rtt_us %.2f\n", PingPong());
   printf("udp_4k_mmsg_gbit %.2f\n", Stream(4096, 15, 0) * 4096 * 8 / 1e9);
-  printf("udp_4k_gso_gbit %.2f\n", Stream(4096, 15, 1) * 4096 * 8 / 1e9);
+  PrintBandwidthLimit();
   printf("udp_60k_gbit %.2f\n", Stream(61440, 1, 0) * 61440 * 8 / 1e9);
   printf("udp_64b_mmsg_mpps %.3f\n", Stream(64, 32, 0) / 1e6);
   printf("udp_64b_gso_mpps %.3f\n", Stream(64, 32, 1) / 1e6);
