@@ -20,30 +20,29 @@ uint32_t CopyThenCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
 }
 
 #if defined(__x86_64__)
-// ISA-L cannot copy as it sums, multiplies only 128 bits at a time without AVX-512, and is slow to
+// ISA-L cannot copy as it sums, cannot multiply 256 bits at a time, and is slow to
 // start and finish. So where the CPU allows, it gets only what is left over from whole strides.
-constexpr size_t kLanes = 4;
 constexpr size_t kLongBytes = 512;
-static_assert(kCrcStrideBytes == kLanes * sizeof(__m256i));
 
 bool CanFold(size_t bytes) {
   return (bytes >= kLongBytes || (bytes > 0 && bytes % kCrcStrideBytes == 0)) &&
-         __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2");
-}
-
-bool PrefersAvx512(size_t bytes) {
-  return bytes >= kLongBytes && __builtin_cpu_supports("avx512f");
+         __builtin_cpu_supports("pclmul") && __builtin_cpu_supports("avx2");
 }
 
 // For each half of each 128-bit block in a stride, what moves it on by `distance(block)` bytes.
-template <typename Vector>
+template <size_t kStride>
 consteval auto Factors(auto distance) {
-  std::array<uint64_t, kLanes * sizeof(Vector) / 8> factors{};
+  std::array<uint64_t, kStride / 8> factors{};
   for (size_t half = 0; half < factors.size(); ++half) {
     const size_t bits = 8 * distance(half / 2) + 32 - 64 * (half % 2);
     factors[half] = uint64_t{polynomial::Power(polynomial::kX, bits)} << 1;
   }
   return factors;
+}
+
+[[gnu::target("avx2,pclmul")]] void MoveOn(__m128i& lane, const uint64_t* factors) {
+  const __m128i by = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(factors));
+  lane = _mm_clmulepi64_si128(lane, by, 0x00) ^ _mm_clmulepi64_si128(lane, by, 0x11);
 }
 
 [[gnu::target("avx2,vpclmulqdq")]] void MoveOn(__m256i& lane, const uint64_t* factors) {
@@ -57,6 +56,13 @@ consteval auto Factors(auto distance) {
 }
 
 // The empty asm forbids a second load, which might see other bytes than were copied.
+[[gnu::target("avx2")]] void AddIn(__m128i& lane, const uint8_t* from, uint8_t* copy) {
+  __m128i next = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from));
+  asm("" : "+x"(next));
+  if (copy != nullptr) std::memcpy(copy, &next, sizeof next);
+  lane ^= next;
+}
+
 [[gnu::target("avx2")]] void AddIn(__m256i& lane, const uint8_t* from, uint8_t* copy) {
   __m256i next = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
   asm("" : "+x"(next));
@@ -87,13 +93,13 @@ consteval auto Factors(auto distance) {
 }
 
 // `copy` may be null. `lanes` start as zeros.
-template <typename Vector>
+template <typename Vector, size_t kLanes>
 uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy) {
   constexpr size_t kStride = sizeof lanes, kBlock = sizeof(__m128i);
-  static constexpr auto kByStride = Factors<Vector>([](size_t) { return kStride; });
+  static constexpr auto kByStride = Factors<kStride>([](size_t) { return kStride; });
   // All to one place, eight bytes past the last block, which is where Reduce expects them.
   static constexpr auto kToEnd =
-      Factors<Vector>([](size_t block) { return kStride - (block + 1) * kBlock + 8; });
+      Factors<kStride>([](size_t block) { return kStride - (block + 1) * kBlock + 8; });
 
   const size_t odd = bytes.size() % kStride;
   if (odd > 0) {
@@ -101,7 +107,7 @@ uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy)
                           : crc32_gzip_refl(crc, bytes.data(), odd);
   }
   const auto add_stride = [&](size_t at, bool first) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (size_t i = 0; i < kLanes; ++i, at += sizeof(Vector)) {
       if (!first) MoveOn(lanes[i], kByStride.data());
       AddIn(lanes[i], &bytes[at], copy != nullptr ? copy + at : nullptr);
@@ -111,27 +117,40 @@ uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy)
   lanes[0] ^= Vector{~crc};
   for (size_t at = odd + kStride; at < bytes.size(); at += kStride) add_stride(at, false);
 
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (size_t i = 0; i < kLanes; ++i) MoveOn(lanes[i], &kToEnd[i * sizeof(Vector) / 8]);
-  const Vector all = (lanes[0] ^ lanes[1]) ^ (lanes[2] ^ lanes[3]);
+  Vector all = {};
+#pragma GCC unroll 8
+  for (const Vector& lane : lanes) all ^= lane;
   __m128i blocks[sizeof all / kBlock], sum = {};
   std::memcpy(blocks, &all, sizeof all);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (const __m128i block : blocks) sum ^= block;
   return Reduce(sum);
 }
 
+[[gnu::flatten, gnu::target("avx2,pclmul")]] uint32_t Fold128(uint32_t crc, Bytes bytes,
+                                                              uint8_t* copy) {
+  __m128i lanes[kCrcStrideBytes / sizeof(__m128i)] = {};
+  return Fold(lanes, crc, bytes, copy);
+}
+
 [[gnu::flatten, gnu::target("avx2,pclmul,vpclmulqdq")]] uint32_t Fold256(uint32_t crc, Bytes bytes,
                                                                          uint8_t* copy) {
-  __m256i lanes[kLanes] = {};
+  __m256i lanes[kCrcStrideBytes / sizeof(__m256i)] = {};
   return Fold(lanes, crc, bytes, copy);
 }
 
 [[gnu::flatten, gnu::target("avx512f,pclmul,vpclmulqdq")]] uint32_t Fold512(uint32_t crc,
                                                                             Bytes bytes,
                                                                             uint8_t* copy) {
-  __m512i lanes[kLanes] = {};
+  __m512i lanes[4] = {};
   return Fold(lanes, crc, bytes, copy);
+}
+
+auto FastestFold(size_t bytes) {
+  if (!__builtin_cpu_supports("vpclmulqdq")) return Fold128;
+  return bytes >= kLongBytes && __builtin_cpu_supports("avx512f") ? Fold512 : Fold256;
 }
 #endif
 
@@ -139,17 +158,18 @@ uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy)
 
 uint32_t Crc32(uint32_t crc, Bytes bytes) {
 #if defined(__x86_64__)
-  if (CanFold(bytes.size()) && !PrefersAvx512(bytes.size())) return Fold256(crc, bytes, nullptr);
+  if (CanFold(bytes.size())) {
+    // With nothing to copy, ISA-L is as fast over a long input, at the widths that it has.
+    const auto fold = FastestFold(bytes.size());
+    if (bytes.size() < kLongBytes || fold == Fold256) return fold(crc, bytes, nullptr);
+  }
 #endif
   return crc32_gzip_refl(crc, bytes.data(), bytes.size());
 }
 
 uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
 #if defined(__x86_64__)
-  if (CanFold(into.size())) {
-    const auto fold = PrefersAvx512(into.size()) ? Fold512 : Fold256;
-    return fold(crc, {from, into.size()}, into.data());
-  }
+  if (CanFold(into.size())) return FastestFold(into.size())(crc, {from, into.size()}, into.data());
 #endif
   return CopyThenCrc32(crc, from, into);
 }
