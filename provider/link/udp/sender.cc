@@ -22,6 +22,12 @@ bool WaitForRoom(int socket) {
   return poll(&room, 1, kFullSocketPatienceMs) > 0 && (room.revents & POLLOUT);
 }
 
+// As sendmmsg, which is the slower for one datagram.
+int SendMessages(int socket, std::span<mmsghdr> headers) {
+  if (headers.size() > 1) return sendmmsg(socket, headers.data(), headers.size(), MSG_DONTWAIT);
+  return sendmsg(socket, &headers[0].msg_hdr, MSG_DONTWAIT) < 0 ? -1 : 1;
+}
+
 void AskForSegments(msghdr& header, uint16_t segment_bytes) {
   cmsghdr* control = CMSG_FIRSTHDR(&header);
   *control = {CMSG_LEN(sizeof segment_bytes), SOL_UDP, UDP_SEGMENT};
@@ -44,11 +50,12 @@ size_t LengthOfRun(std::span<const rvt::OutgoingPacket> packets) {
   return length;
 }
 
-bool UdpSender::Send(int socket, std::span<const rvt::OutgoingPacket> packets) {
+bool UdpSender::Send(Socket socket, std::span<const rvt::OutgoingPacket> packets) {
   const rvt::Bytes datagram = OneDatagram(packets);
   if (datagram.empty()) return SendRuns(socket, packets);
   const SocketAddress to = SocketAddress::Of(packets.front().route.destination, options_.scope);
-  if (sendto(socket, datagram.data(), datagram.size(), MSG_DONTWAIT, &to.any, to.size()) >= 0) {
+  if (sendto(socket.descriptor, datagram.data(), datagram.size(), MSG_DONTWAIT,
+             socket.connected ? nullptr : &to.any, to.size()) >= 0) {
     return true;
   }
   SendRuns(socket, packets);  // which knows what to do about each error
@@ -61,15 +68,14 @@ rvt::Bytes UdpSender::OneDatagram(std::span<const rvt::OutgoingPacket> packets) 
   return shared.size() <= options_.max_segment_bytes ? shared : rvt::Bytes();
 }
 
-bool UdpSender::SendRuns(int socket, std::span<const rvt::OutgoingPacket> packets) {
+bool UdpSender::SendRuns(Socket socket, std::span<const rvt::OutgoingPacket> packets) {
   bool clean = true;
   bool segment = options_.segmentation;
   bool retried = false;
   while (!packets.empty()) {
-    const size_t count = Prepare(packets, segment);
+    const size_t count = Prepare(packets, segment, socket.connected);
     ToggleIpIds(count);
-    const int sent = count == 1 ? (sendmsg(socket, &headers_[0].msg_hdr, MSG_DONTWAIT) < 0 ? -1 : 1)
-                                : sendmmsg(socket, headers_.data(), count, MSG_DONTWAIT);
+    const int sent = SendMessages(socket.descriptor, std::span(headers_).first(count));
     ToggleIpIds(count);
     for (int i = 0; i < sent; ++i) packets = packets.subspan(messages_[i].packets.size());
     if (sent == static_cast<int>(count)) continue;
@@ -78,7 +84,7 @@ bool UdpSender::SendRuns(int socket, std::span<const rvt::OutgoingPacket> packet
     if (sent > 0) {
       retried = false;
     } else if (errno == EAGAIN) {
-      if (!WaitForRoom(socket)) break;
+      if (!WaitForRoom(socket.descriptor)) break;
     } else if (!retried) {
       retried = true;  // the error may be an ICMP report about an earlier packet
     } else if (messages_[0].packets.size() > 1) {
@@ -93,7 +99,8 @@ bool UdpSender::SendRuns(int socket, std::span<const rvt::OutgoingPacket> packet
   return clean;
 }
 
-size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment) {
+size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment,
+                          bool connected) {
   packets = packets.first(std::min(packets.size(), kMaxPackets));
   iovec* next_piece = pieces_.data();
   size_t count = 0;
@@ -115,7 +122,7 @@ size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool seg
     }
 
     msghdr& header = headers_[count].msg_hdr;
-    header = {&message.destination, message.destination.size(), first_piece,
+    header = {connected ? nullptr : &message.destination, message.destination.size(), first_piece,
               static_cast<size_t>(next_piece - first_piece)};
     if (message.packets.size() > 1) {
       header.msg_control = message.control;

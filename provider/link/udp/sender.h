@@ -25,8 +25,12 @@ class UdpSender {
 
   bool segments() const { return options_.segmentation; }
 
+  struct Socket {
+    int descriptor;
+    bool connected = false;  // to the destination of every packet
+  };
   // Returns false if the socket reported an error, which may have left a report in its error queue.
-  bool Send(int socket, std::span<const rvt::OutgoingPacket> packets);
+  bool Send(Socket socket, std::span<const rvt::OutgoingPacket> packets);
 
  private:
   static constexpr size_t kMaxMessages = 64;
@@ -39,8 +43,8 @@ class UdpSender {
   };
 
   rvt::Bytes OneDatagram(std::span<const rvt::OutgoingPacket> packets) const;  // or nothing
-  bool SendRuns(int socket, std::span<const rvt::OutgoingPacket> packets);
-  size_t Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment);
+  bool SendRuns(Socket socket, std::span<const rvt::OutgoingPacket> packets);
+  size_t Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment, bool connected);
   void ToggleIpIds(size_t messages);
 
   Options options_;

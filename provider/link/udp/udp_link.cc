@@ -13,6 +13,7 @@
 
 #include "provider/link/udp/receiver.h"
 #include "provider/link/udp/sender.h"
+#include "provider/link/udp/shortcut.h"
 #include "provider/link/udp/sweep_schedule.h"
 #include "provider/shim/private_fd.h"
 
@@ -68,6 +69,7 @@ class UdpLink final : public Link {
   shim::PrivateFd epoll_;
   std::map<uint16_t, std::unique_ptr<shim::PrivateFd>> sockets_;
   std::optional<UdpSender> sender_;
+  Shortcut shortcut_;  // for the favourite port
   UdpReceiver receiver_;
 
   uint16_t favourite_port_ = 0;  // not in the epoll set
@@ -150,10 +152,13 @@ void UdpLink::ClosePort(uint16_t port) {
 // The kernel calls into an epoll set for each datagram that its sockets send or receive, even when
 // nobody is waiting.
 void UdpLink::Favour(uint16_t port) {
-  if (favourite_port_ == 0 &&
-      epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, SocketOf(port), nullptr) == 0) {
-    favourite_port_ = port;
-  }
+  if (favourite_port_ != 0 || epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, SocketOf(port), nullptr) != 0)
+    return;
+  favourite_port_ = port;
+  // A connected socket numbers its datagrams, and the ICRC assumes an IP ID of 0.
+  if (!options_.offloads || options_.standard_roce) return;
+  const int shortcut = shortcut_.Open({options_.address, port});
+  if (shortcut >= 0) SetOption(shortcut, SOL_SOCKET, SO_SNDBUF, kSendBufferBytes);
 }
 
 int UdpLink::SocketOf(uint16_t port) const {
@@ -166,8 +171,10 @@ void UdpLink::Send(std::span<const rvt::OutgoingPacket> packets) {
     const uint16_t port = packets.front().route.source.port;
     const auto end = std::ranges::find_if(
         packets, [port](const auto& packet) { return packet.route.source.port != port; });
-    const int socket = SocketOf(port);
-    if (socket >= 0 && !sender_->Send(socket, {packets.begin(), end})) send_failed_ = true;
+    const std::span from_port(packets.begin(), end);
+    const int connected = shortcut_.SocketFor(from_port);
+    const int socket = connected >= 0 ? connected : SocketOf(port);
+    if (socket >= 0 && !sender_->Send({socket, connected >= 0}, from_port)) send_failed_ = true;
     packets = {end, packets.end()};
   }
 }
