@@ -41,11 +41,11 @@ ibv_wc_opcode OpcodeOf(rvt::Operation operation) {
   return IBV_WC_RECV;
 }
 
-ibv_wc Translate(const rvt::Completion& completion, const Addressing& addressing) {
-  ibv_wc wc = {.wr_id = completion.wr_id,
-               .status = static_cast<ibv_wc_status>(completion.status),
-               .opcode = OpcodeOf(completion.operation),
-               .byte_len = completion.length};
+void Translate(const rvt::Completion& completion, const Addressing& addressing, ibv_wc& wc) {
+  wc = {.wr_id = completion.wr_id,
+        .status = static_cast<ibv_wc_status>(completion.status),
+        .opcode = OpcodeOf(completion.operation),
+        .byte_len = completion.length};
   wc.qp_num = rvt::Raw(completion.qpn);
   if (completion.immediate) {
     wc.wc_flags |= IBV_WC_WITH_IMM;
@@ -61,7 +61,6 @@ ibv_wc Translate(const rvt::Completion& completion, const Addressing& addressing
     constexpr uint8_t kRoceOverIpv6 = 1, kRoceOverIpv4 = 2;
     wc.sl = addressing.own().is_v4() ? kRoceOverIpv4 : kRoceOverIpv6;
   }
-  return wc;
 }
 
 // Returns the number of completions, or a negated errno.
@@ -86,7 +85,7 @@ int Poll(ibv_cq* handle, int wanted, ibv_wc* wcs) {
     const int count = Take(cq, std::span(completions).first(asked));
     if (count < 0) return total > 0 ? total : count;
     for (int i = 0; i < count; ++i)
-      wcs[total++] = Translate(completions[i], cq.runtime->addressing());
+      Translate(completions[i], cq.runtime->addressing(), wcs[total++]);
     if (static_cast<size_t>(count) < asked) break;
   }
   return total;
@@ -97,7 +96,7 @@ int NextPoll(ibv_cq_ex* handle) {
   rvt::Completion completion;
   const int count = Take(cq, {&completion, 1});
   if (count <= 0) return count == 0 ? ENOENT : -count;
-  cq.current = Translate(completion, cq.runtime->addressing());
+  Translate(completion, cq.runtime->addressing(), cq.current);
   cq.current_time = completion.time;
   cq.wr_id = cq.current.wr_id;
   cq.status = cq.current.status;

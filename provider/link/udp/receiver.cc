@@ -2,6 +2,8 @@
 
 #include <linux/errqueue.h>
 #include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -31,7 +33,8 @@ int ReceiveInto(int socket, std::span<mmsghdr> headers) {
   if (headers.size() > 1) {
     return recvmmsg(socket, headers.data(), headers.size(), MSG_DONTWAIT, nullptr);
   }
-  const ssize_t size = recvmsg(socket, &headers[0].msg_hdr, MSG_DONTWAIT);
+  // glibc's wrapper is a cancellation point, which costs two atomic operations.
+  const ssize_t size = syscall(SYS_recvmsg, socket, &headers[0].msg_hdr, MSG_DONTWAIT);
   headers[0].msg_len = size;
   return size < 0 ? -1 : 1;
 }

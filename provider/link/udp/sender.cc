@@ -2,6 +2,8 @@
 
 #include <netinet/udp.h>
 #include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -54,8 +56,8 @@ bool UdpSender::Send(Socket socket, std::span<const rvt::OutgoingPacket> packets
   const rvt::Bytes datagram = OneDatagram(packets);
   if (datagram.empty()) return SendRuns(socket, packets);
   const SocketAddress to = SocketAddress::Of(packets.front().route.destination, options_.scope);
-  if (sendto(socket.descriptor, datagram.data(), datagram.size(), MSG_DONTWAIT,
-             socket.connected ? nullptr : &to.any, to.size()) >= 0) {
+  if (syscall(SYS_sendto, socket.descriptor, datagram.data(), datagram.size(), MSG_DONTWAIT,
+              socket.connected ? nullptr : &to.any, to.size()) >= 0) {
     return true;
   }
   SendRuns(socket, packets);  // which knows what to do about each error
