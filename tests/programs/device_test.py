@@ -128,7 +128,9 @@ def test_sockets_bind_only_loopback_by_default(two_hosts):
     server = host.start(["ibv_rc_pingpong"])
     host.wait_for_port(server, 18515)
     sockets = host.execute(["ss", "-Huan"]).stdout.splitlines()
-    assert sockets and all(line.split()[3].startswith("127.0.0.1:") for line in sockets)
+    bound = sorted(line.split()[3] for line in sockets)
+    port = bound[0].split(":")[-1]
+    assert bound == [f"127.0.0.1:{port}", f"127.255.255.255:{port}"]  # the second only sends
 
 
 def test_doctor_passes_a_sound_installation(host):
