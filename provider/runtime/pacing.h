@@ -88,8 +88,8 @@ class PollWatch {
 // sender that pays for a wake-up.
 class StreamWatch {
  public:
-  void OnPackets(rvt::Time now, size_t bytes) {
-    if (bytes < kStreamBytes) return;
+  void OnPackets(rvt::Time now, size_t packets, size_t bytes_each) {
+    if (packets < kStreamPackets && packets * bytes_each < kStreamBytes) return;
     if (now < awake_until_) pause_ = pause_ * 7 / 8;
     awake_until_ = now >= paused_until_ ? now + kPatience : rvt::Time();
   }
@@ -106,6 +106,7 @@ class StreamWatch {
 
  private:
   static constexpr size_t kStreamBytes = 32 << 10;
+  static constexpr size_t kStreamPackets = 16;
   static constexpr rvt::Duration kPatience = std::chrono::microseconds(80);
 
   rvt::Time awake_until_;

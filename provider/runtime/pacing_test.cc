@@ -80,11 +80,17 @@ int CountSteps(Backoff& backoff, rvt::Time start, rvt::Duration gap, Backoff::St
 
 TEST(StreamWatch, ThreadStaysAwakeBrieflyAndOnlyForAStream) {
   StreamWatch watch;
-  watch.OnPackets(kStart, 64);
+  watch.OnPackets(kStart, 2, 64);
   EXPECT_FALSE(watch.ThreadStaysAwake(kStart + 1us));
-  watch.OnPackets(kStart + 2us, 60 << 10);
+  watch.OnPackets(kStart + 2us, 15, 4096);
   EXPECT_TRUE(watch.ThreadStaysAwake(kStart + 30us));
   EXPECT_FALSE(watch.ThreadStaysAwake(kStart + 200us));
+}
+
+TEST(StreamWatch, ManySmallPacketsAtOnceAreAStream) {
+  StreamWatch watch;
+  watch.OnPackets(kStart, 32, 96);
+  EXPECT_TRUE(watch.ThreadStaysAwake(kStart + 30us));
 }
 
 TEST(StreamWatch, ThreadSoonStopsWaitingForASenderThatSharesItsCore) {
@@ -92,7 +98,7 @@ TEST(StreamWatch, ThreadSoonStopsWaitingForASenderThatSharesItsCore) {
   rvt::Time now = kStart;
   rvt::Duration wasted{0};
   while (now < kStart + 1000ms) {
-    watch.OnPackets(now += 50us, 60 << 10);
+    watch.OnPackets(now += 50us, 15, 4096);
     for (; watch.ThreadStaysAwake(now); now += 1us) wasted += 1us;
   }
   EXPECT_LT(wasted, 10ms);

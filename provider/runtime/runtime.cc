@@ -109,7 +109,7 @@ void Runtime::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
 
 void Runtime::OnPackets(std::span<const rvt::IncomingPacket> packets) {
   if (packets.empty()) return;
-  stream_watch_.OnPackets(engine_.now(), packets.size() * packets.front().bytes.size());
+  stream_watch_.OnPackets(engine_.now(), packets.size(), packets.front().bytes.size());
   if (EndsWithRidingAck(packets)) {
     engine_.Receive(packets.last(1));
     packets = packets.first(packets.size() - 1);
