@@ -1,5 +1,7 @@
 #include "provider/runtime/guarded_memory.h"
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,6 +15,8 @@
 
 #include "provider/shim/hooks.h"
 #include "rvt/wire/crc32.h"
+
+extern "C" [[gnu::weak]] void __tsan_init();
 
 namespace softrvt::provider {
 namespace {
@@ -117,6 +121,16 @@ bool Guarded(const Access& access) {
 
 uint8_t* PointerTo(uint64_t address) { return reinterpret_cast<uint8_t*>(address); }
 
+// ThreadSanitizer cannot see a card's DMA, nor the ordering that the network gives it, so it must
+// not see ours. Its annotations will not do: leaving a fault's handler unbalances them.
+using CopyFunction = void* (*)(void*, const void*, size_t);
+CopyFunction FindUnwatchedCopy() {
+  void* const libc = __tsan_init ? dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  void* const own = libc ? dlsym(libc, "memcpy") : nullptr;
+  return own ? reinterpret_cast<CopyFunction>(own) : std::memcpy;
+}
+const CopyFunction kCopy = FindUnwatchedCopy();
+
 // Empty if the list of mappings cannot be read.
 std::optional<bool> MappingsCover(uint64_t start, uint64_t end, bool writable) {
   FILE* maps = fopen("/proc/self/maps", "re");
@@ -141,12 +155,16 @@ void GuardedMemory::InstallGuard() {
 }
 
 bool GuardedMemory::Read(rvt::MrId, uint64_t address, rvt::MutableBytes into) {
-  return into.empty() ||
-         Guarded([&] { std::memcpy(into.data(), PointerTo(address), into.size()); });
+  return into.empty() || Guarded([&] { kCopy(into.data(), PointerTo(address), into.size()); });
 }
 
-bool GuardedMemory::ReadWithCrc(rvt::MrId, uint64_t address, rvt::MutableBytes into,
+bool GuardedMemory::ReadWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into,
                                 uint32_t& crc) {
+  if (__tsan_init) {  // the one-pass copy may call memcpy
+    if (!Read(mr, address, into)) return false;
+    crc = rvt::Crc32(crc, into);
+    return true;
+  }
   return Guarded([&] { crc = rvt::CopyWithCrc32(crc, PointerTo(address), into); });
 }
 
@@ -154,7 +172,7 @@ bool GuardedMemory::Write(rvt::MrId, uint64_t address, rvt::Bytes from) {
   // memcpy stores in any order, and programs watch a message's last bytes for its arrival (RC-50).
   const size_t body = from.size() - std::min(from.size(), sizeof(uint64_t));
   return from.empty() || Guarded([&] {
-           std::memcpy(PointerTo(address), from.data(), body);
+           kCopy(PointerTo(address), from.data(), body);
            uint8_t* tail = PointerTo(address + body);
            if (from.size() >= sizeof(uint64_t) && (address + body) % sizeof(uint64_t) == 0) {
              uint64_t word = 0;

@@ -57,3 +57,8 @@ def test_one_wrong_bit_is_noticed(host):
 def test_program_built_with_a_sanitizer(host, program):
     for end in check_bytes(host, host, SMALL + ["-n", 4], FAULTS, program):
         assert end.stderr == ""
+
+
+@pytest.mark.parametrize("options", [[], ["--check"]], ids=["plain", "check"])
+def test_thread_sanitizer_does_not_see_the_device_reach_memory(host, options):
+    assert "ThreadSanitizer" not in host.run(["watch_memory"], options).stderr
