@@ -14,7 +14,9 @@ void Transfer(Device& device, ibv_wr_opcode opcode, size_t bytes) {
   const Memory from(device, bytes, kMark), to(device, bytes);
   const bool read = opcode == IBV_WR_RDMA_READ;
   pair.a.Post(opcode, 1, (read ? to : from).Sge(), At(read ? from : to));
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
   while (__atomic_load_n(&to.bytes.back(), __ATOMIC_RELAXED) != kMark) {
+    Require(std::chrono::steady_clock::now() < deadline);
     std::this_thread::sleep_for(1ms);
   }
   Require(to.IsAll(kMark));
