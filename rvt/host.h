@@ -14,11 +14,14 @@ class Host {
   // except that MrId{0} stands for inline data being posted. False means the memory is not there.
   virtual bool ReadMemory(MrId mr, uint64_t address, MutableBytes into) = 0;
   virtual bool WriteMemory(MrId mr, uint64_t address, Bytes from) = 0;  // last 8 bytes last (RC-50)
-  // Also continues `crc` over the copy. A host may override it to do both in one pass.
-  virtual bool ReadMemoryWithCrc(MrId mr, uint64_t address, MutableBytes into, uint32_t& crc) {
-    if (!ReadMemory(mr, address, into)) return false;
-    crc = Crc32(crc, into);
-    return true;
+  // Fills the slots in turn, from `address` on, and returns how many it could. A host may override
+  // it to copy and sum in one pass.
+  virtual size_t ReadMemoryWithCrc(MrId mr, uint64_t address, std::span<CrcSlot> slots) {
+    for (size_t i = 0; i < slots.size(); address += slots[i++].bytes.size()) {
+      if (!ReadMemory(mr, address, slots[i].bytes)) return i;
+      slots[i].crc = Crc32(slots[i].crc, slots[i].bytes);
+    }
+    return slots.size();
   }
 
   // Atomically applies kCompareSwap, kFetchAdd or kAtomicWrite to an aligned 64-bit word.

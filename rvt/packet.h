@@ -1,6 +1,7 @@
 // Packets as they enter and leave the engine: whole UDP payloads, from the BTH to the ICRC.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -75,6 +76,11 @@ class PacketBatch {
   bool empty() const { return packets_.empty(); }
   bool full() const {
     return packets_.size() == max_packets_ || max_bytes_ - used_ < kMaxPacketBytes;
+  }
+  // How many packets of this size would make it full. It must not be full yet.
+  size_t RoomFor(size_t size) const {
+    return std::min(max_packets_ - packets_.size(),
+                    1 + (max_bytes_ - used_ - kMaxPacketBytes) / size);
   }
   void Clear() {
     packets_.clear();

@@ -46,7 +46,7 @@ Header Peer::NewHeader(Opcode opcode, uint32_t psn) const {
 Header Peer::NewDataHeader(Opcode opcode, const Segment& segment, uint32_t packet) const {
   Header header = NewHeader(opcode, segment.PsnOf(packet).wire());
   header.destination = segment.flow_qp;
-  header.placement = segment.entries.PlacementOf(packet * mtu(), config().page_bytes);
+  header.placement = PlacementOf(segment, packet);
   header.suppress_header = packet + 1 < segment.packets;
   header.interrupt = header.suppress_header && remote.urgent;
   return header;

@@ -25,6 +25,9 @@ class Peer {
   uint32_t entry_bytes() const { return entry_bytes_; }
 
   Header NewHeader(Opcode opcode, uint32_t psn) const;
+  Placement PlacementOf(const Segment& segment, uint32_t packet) const {
+    return segment.entries.PlacementOf(packet * mtu(), config().page_bytes);
+  }
   Header NewDataHeader(Opcode opcode, const Segment& segment, uint32_t packet) const;
   // Returns the place for the payload.
   rvt::MutableBytes Begin(rvt::PacketWriter& writer, const Header& header,

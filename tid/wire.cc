@@ -35,6 +35,10 @@ constexpr uint64_t Bits(uint64_t word, int high, int low) {
   return word >> low & ((uint64_t{2} << (high - low)) - 1);
 }
 
+constexpr uint32_t KdethOf(const Placement& place) {
+  return place.control << 26 | place.tid << 16 | kLargeOffsetMode | place.offset / 64;
+}
+
 }  // namespace
 
 const char* Name(Opcode opcode) { return kLayouts[Raw(opcode)].name; }
@@ -90,9 +94,7 @@ void WriteHeader(const Header& header, uint8_t* to) {
   std::memset(to, 0, kHeaderBytes);
   uint32_t kdeth = uint32_t{header.version} << 30;
   if (at.data) {
-    const Placement& place = header.placement;
-    kdeth |= header.suppress_header << 29 | header.interrupt << 28 | place.control << 26 |
-             place.tid << 16 | kLargeOffsetMode | place.offset / 64;
+    kdeth |= header.suppress_header << 29 | header.interrupt << 28 | KdethOf(header.placement);
   }
   rvt::StoreLittle32(to, kdeth);
   to[4] = header.jkey;
@@ -102,6 +104,12 @@ void WriteHeader(const Header& header, uint8_t* to) {
   if (at.verbs_psn) Store32(to + at.verbs_psn, header.verbs_psn);
   if (at.flow_qp) Store32(to + at.flow_qp, Raw(header.flow_qp));
   Store32(to + kVerbsQpOffset, Raw(header.verbs_qp));
+}
+
+void Readdress(FlowPsn psn, const Placement& placement, rvt::MutableBytes packet) {
+  Store32(&packet[rvt::kPsnOffset], psn.wire());
+  uint8_t* kdeth = &packet[rvt::kBthBytes];
+  rvt::StoreLittle32(kdeth, Bits(rvt::LoadLittle32(kdeth), 31, 28) << 28 | KdethOf(placement));
 }
 
 std::optional<Parameters> Parameters::Decode(uint64_t word) {

@@ -1,5 +1,7 @@
 #include "tid/write_source.h"
 
+#include "rvt/core/packet_run.h"
+
 namespace softrvt::tid {
 
 using rvt::Mark;
@@ -56,33 +58,41 @@ bool WriteSource::BuildData(rvt::PacketWriter& writer) {
   if (resyncing() || cursor_ == segments_.limit()) return false;
   // Nothing more urgent can come up inside a segment, so the other roles need not be asked again.
   do {
-    if (!BuildDataPacket(writer)) return false;
+    if (!BuildDataRun(writer)) return false;
   } while (next_packet_ > 0 && writer.has_room());
   return true;
 }
 
-bool WriteSource::BuildDataPacket(rvt::PacketWriter& writer) {
+// All of a segment's packets are alike but the last, which is a run of its own.
+bool WriteSource::BuildDataRun(rvt::PacketWriter& writer) {
   rvt::Qp& qp = peer_.qp;
   Outgoing& segment = segments_[cursor_];
-  const uint32_t packet = next_packet_;
-  const bool ends_segment = packet + 1 == segment.packets;
+  const uint32_t first = next_packet_, mtu = peer_.mtu();
+  const bool ends_segment = first + 1 == segment.packets;
   const bool ends_write = ends_segment && segment.ends_write;
   Header header = peer_.NewDataHeader(ends_write ? Opcode::kWriteDataLast : Opcode::kWriteData,
-                                      segment, packet);
+                                      segment, first);
   header.ack_request = ends_segment;
-  const uint32_t offset = segment.offset + packet * peer_.mtu();
-  const rvt::MutableBytes payload =
-      peer_.Begin(writer, header, segment.BytesOf(packet, peer_.mtu()));
-  uint32_t* icrc = writer.IcrcBefore(payload, qp.attributes.route);
-  if (!qp.sends.ReadPayload(qp.sends[segment.wqe], offset, payload, icrc)) {
+  rvt::PacketRun run(writer, qp.attributes.route,
+                     peer_.Begin(writer, header, segment.BytesOf(first, mtu)),
+                     segment.packets - 1 - first);
+  for (uint32_t i = 1; i < run.size(); ++i) {
+    Readdress(segment.PsnOf(first + i), peer_.PlacementOf(segment, first + i), run[i]);
+  }
+
+  const size_t filled =
+      qp.sends[segment.wqe].sges.Read(qp.memory, segment.offset + first * mtu, run.Payloads());
+  for (size_t i = 0; i < filled; ++i, ++next_packet_) {
+    run.Finish(i, qp.TagRequest(PacketKind::kTidWriteData, segment.wqe,
+                                segment.offset + next_packet_ * mtu, ends_write,
+                                /*retransmission=*/next_packet_ < segment.ever_sent));
+  }
+  segment.sent = std::max(segment.sent, next_packet_);
+  segment.ever_sent = std::max(segment.ever_sent, segment.sent);
+  if (filled < run.size()) {
     if (segment.wqe == qp.sends.s_last()) qp.FailSends(rvt::WcStatus::kLocalProtection);
     return false;
   }
-  peer_.connection.Send(writer,
-                        qp.TagRequest(PacketKind::kTidWriteData, segment.wqe, offset, ends_write,
-                                      /*retransmission=*/packet < segment.ever_sent));
-  segment.sent = std::max(segment.sent, ++next_packet_);
-  segment.ever_sent = std::max(segment.ever_sent, segment.sent);
   if (ends_segment) {
     ++cursor_;
     next_packet_ = 0;

@@ -37,7 +37,7 @@ class WriteSource {
   };
   using Index = rvt::Ring<Outgoing>::Index;
 
-  bool BuildDataPacket(rvt::PacketWriter& writer);
+  bool BuildDataRun(rvt::PacketWriter& writer);
   void BuildResync(rvt::PacketWriter& writer);
   void OnNak(const Header& header, rvt::Psn psn);
   void OnResyncAnswer(const Header& header, rvt::Psn psn);

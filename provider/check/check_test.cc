@@ -21,7 +21,7 @@ struct Arena final : provider::MemoryDoor {
     bytes_read += into.size();
     return true;
   }
-  bool ReadWithCrc(rvt::MrId, uint64_t, rvt::MutableBytes, uint32_t&) override { return false; }
+  size_t ReadWithCrc(rvt::MrId, uint64_t, std::span<rvt::CrcSlot>) override { return 0; }
   bool Write(rvt::MrId, uint64_t, rvt::Bytes) override { return false; }
   std::optional<uint64_t> Update(rvt::MrId, uint64_t, rvt::Operation, uint64_t, uint64_t) override {
     return std::nullopt;

@@ -46,10 +46,13 @@ bool Checker::Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
   return true;
 }
 
-bool Checker::ReadWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into, uint32_t& crc) {
-  if (!memory_.ReadWithCrc(mr, address, into, crc)) return false;
-  shadow_.DeviceRead(address, into);
-  return true;
+size_t Checker::ReadWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) {
+  const size_t filled = memory_.ReadWithCrc(mr, address, slots);
+  for (const rvt::CrcSlot& slot : slots.first(filled)) {
+    shadow_.DeviceRead(address, slot.bytes);
+    address += slot.bytes.size();
+  }
+  return filled;
 }
 
 bool Checker::Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) {

@@ -28,7 +28,7 @@ class Checker final : public rvt::Observer, public provider::MemoryDoor {
   explicit Checker(Options options);
 
   bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;
-  bool ReadWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into, uint32_t& crc) override;
+  size_t ReadWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) override;
   bool Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) override;
   std::optional<uint64_t> Update(rvt::MrId mr, uint64_t address, rvt::Operation operation,
                                  uint64_t swap_or_add, uint64_t compare) override;

@@ -131,6 +131,12 @@ CopyFunction FindUnwatchedCopy() {
 }
 const CopyFunction kCopy = FindUnwatchedCopy();
 
+uint32_t CopyUnwatchedWithCrc(uint32_t crc, const uint8_t* from, rvt::MutableBytes into) {
+  if (!__tsan_init) return rvt::CopyWithCrc32(crc, from, into);  // which may call memcpy
+  kCopy(into.data(), from, into.size());
+  return rvt::Crc32(crc, into);
+}
+
 // Empty if the list of mappings cannot be read.
 std::optional<bool> MappingsCover(uint64_t start, uint64_t end, bool writable) {
   FILE* maps = fopen("/proc/self/maps", "re");
@@ -158,14 +164,17 @@ bool GuardedMemory::Read(rvt::MrId, uint64_t address, rvt::MutableBytes into) {
   return into.empty() || Guarded([&] { kCopy(into.data(), PointerTo(address), into.size()); });
 }
 
-bool GuardedMemory::ReadWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into,
-                                uint32_t& crc) {
-  if (__tsan_init) {  // the one-pass copy may call memcpy
-    if (!Read(mr, address, into)) return false;
-    crc = rvt::Crc32(crc, into);
-    return true;
-  }
-  return Guarded([&] { crc = rvt::CopyWithCrc32(crc, PointerTo(address), into); });
+size_t GuardedMemory::ReadWithCrc(rvt::MrId, uint64_t address, std::span<rvt::CrcSlot> slots) {
+  volatile size_t filled = 0;  // it is read after a jump out of the loop
+  Guarded([&] {
+    const uint8_t* from = PointerTo(address);
+    for (rvt::CrcSlot& slot : slots) {
+      slot.crc = CopyUnwatchedWithCrc(slot.crc, from, slot.bytes);
+      from += slot.bytes.size();
+      filled = filled + 1;
+    }
+  });
+  return filled;
 }
 
 bool GuardedMemory::Write(rvt::MrId, uint64_t address, rvt::Bytes from) {

@@ -84,9 +84,8 @@ bool Runtime::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into)
   return door_->Read(mr, address, into);
 }
 
-bool Runtime::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into,
-                                uint32_t& crc) {
-  return door_->ReadWithCrc(mr, address, into, crc);
+size_t Runtime::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) {
+  return door_->ReadWithCrc(mr, address, slots);
 }
 
 bool Runtime::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {

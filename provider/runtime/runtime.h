@@ -123,8 +123,7 @@ class Runtime final : private rvt::Host, private PacketSink {
   friend class Process;
 
   bool ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;
-  bool ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, rvt::MutableBytes into,
-                         uint32_t& crc) override;
+  size_t ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) override;
   bool WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) override;
   std::optional<uint64_t> UpdateWord(rvt::MrId mr, uint64_t address, rvt::Operation operation,
                                      uint64_t swap_or_add, uint64_t compare) override;

@@ -225,13 +225,24 @@ bool Memory::Reference(const Claimant& by, const Sge& range, Access needed, MrRe
 
 bool Memory::Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_t* crc) {
   if (into.empty()) return true;
+  if (crc != nullptr) {
+    CrcSlot slot{into, *crc};
+    const bool filled = Read(from, offset, {&slot, 1}) == 1;
+    *crc = slot.crc;
+    return filled;
+  }
   if (!Within(from, offset, into.size())) return false;
-  Host& host = environment_.host;
-  const MrId mr = from.identity_.mr;
-  const bool reached = crc != nullptr
-                           ? host.ReadMemoryWithCrc(mr, from.address_ + offset, into, *crc)
-                           : host.ReadMemory(mr, from.address_ + offset, into);
-  return reached || ReportFault(from, offset, into.size());
+  return environment_.host.ReadMemory(from.identity_.mr, from.address_ + offset, into) ||
+         ReportFault(from, offset, into.size());
+}
+
+size_t Memory::Read(const MrRef& from, uint32_t offset, std::span<CrcSlot> slots) {
+  const size_t each = slots.front().bytes.size();
+  if (!Within(from, offset, slots.size() * each)) return 0;
+  const size_t filled =
+      environment_.host.ReadMemoryWithCrc(from.identity_.mr, from.address_ + offset, slots);
+  if (filled < slots.size()) ReportFault(from, offset + filled * each, each);
+  return filled;
 }
 
 bool Memory::Write(const MrRef& to, uint32_t offset, Bytes from) {

@@ -89,6 +89,8 @@ class Memory {
   // The one door. It fails outside the range, and where the host cannot reach the memory.
   // A `crc` that is not null is continued over what is read.
   bool Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_t* crc);
+  // Fills one or more slots of one size in turn, and returns how many it could.
+  size_t Read(const MrRef& from, uint32_t offset, std::span<CrcSlot> slots);
   bool Write(const MrRef& to, uint32_t offset, Bytes from);
   std::optional<uint64_t> UpdateWord(const MrRef& word, Operation operation, uint64_t swap_or_add,
                                      uint64_t compare);

@@ -32,6 +32,10 @@ void PacketWriter::Finish(const Route& route, const PacketTag& tag) {
     const bool skip_pad = environment_.Planted(Mutant::kIcrcSkipsPad);
     SealIcrc(route, skip_pad ? packet_.first(packet_.size() - pad_) : packet_);
   }
+  Release(route, tag);
+}
+
+void PacketWriter::Release(const Route& route, const PacketTag& tag) {
   if (batch_ != nullptr) return Append(packet_.size(), route, tag);
   parked_.resize(packet_.size());
   outbox_->Push({std::exchange(parked_, {}), route, tag});

@@ -34,6 +34,10 @@ class PacketWriter {
   void Forward(const ParkedPacket& packet);  // from the outbox to the batch
 
  private:
+  friend class PacketRun;
+
+  size_t RoomForCopies() const { return batch_ != nullptr ? batch_->RoomFor(packet_.size()) : 1; }
+  void Release(const Route& route, const PacketTag& tag);  // a sealed packet
   void Append(size_t size, const Route& route, const PacketTag& tag);
 
   Environment& environment_;

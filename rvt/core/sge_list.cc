@@ -58,6 +58,24 @@ bool SgeList::Read(Memory& memory, uint32_t offset, MutableBytes into, uint32_t*
   });
 }
 
+size_t SgeList::Read(Memory& memory, uint32_t offset, std::span<CrcSlot> slots) const {
+  size_t filled = 0;
+  while (filled < slots.size()) {
+    CrcSlot& next = slots[filled];
+    const uint32_t start = offset + filled * next.bytes.size();
+    const SgePosition at = RestartSge(start);
+    if (at.index == pieces_.size()) break;
+    const Piece& piece = pieces_[at.index];
+    const size_t inside = std::min((piece.end - start) / next.bytes.size(), slots.size() - filled);
+    const size_t count =
+        inside > 0 ? memory.Read(piece.reference, at.offset, slots.subspan(filled, inside))
+                   : Read(memory, start, next.bytes, &next.crc);  // it spans several buffers
+    filled += count;
+    if (count < std::max<size_t>(inside, 1)) break;
+  }
+  return filled;
+}
+
 bool SgeList::Write(Memory& memory, uint32_t offset, Bytes from) const {
   return Walk(offset, from,
               [&](const MrRef& to, uint32_t at, Bytes part) { return memory.Write(to, at, part); });

@@ -28,6 +28,8 @@ class SgeList {
   SgePosition RestartSge(uint32_t offset) const;
 
   bool Read(Memory& memory, uint32_t offset, MutableBytes into, uint32_t* crc) const;
+  // Fills slots of one size in turn, and returns how many it could.
+  size_t Read(Memory& memory, uint32_t offset, std::span<CrcSlot> slots) const;
   bool Write(Memory& memory, uint32_t offset, Bytes from) const;
 
  private:

@@ -15,6 +15,12 @@ uint32_t Crc32(uint32_t crc, Bytes bytes);
 // copy even if another thread is changing the source.
 uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into);
 
+// A place to fill, and a CRC to continue over it.
+struct CrcSlot {
+  MutableBytes bytes;
+  uint32_t crc;
+};
+
 // Polynomials are bit-reflected, as the CRC is: the top bit is x^0.
 namespace polynomial {
 

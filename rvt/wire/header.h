@@ -7,6 +7,7 @@
 
 namespace softrvt::rvt {
 
+inline constexpr size_t kPsnOffset = 8;  // of the BTH's last word
 inline constexpr size_t kBthBytes = 12;
 inline constexpr size_t kIcrcBytes = 4;
 inline constexpr uint16_t kDefaultPkey = 0xffff;

@@ -96,7 +96,7 @@ uint32_t IcrcOfFirst(size_t bytes, const Route& route, Bytes packet) {
   // The headers, or all of a small packet, are copied behind the pseudo-header, so that whole
   // strides remain. Zeros in front make that whole strides too. They change nothing, because the
   // CRC's state is zero once it has read the first four of the eight bytes of ones.
-  const size_t copied = kBthBytes + (bytes - kBthBytes) % kCrcStrideBytes;
+  const size_t copied = kPsnOffset + (bytes - kPsnOffset) % kCrcStrideBytes;
   const size_t network_bytes = NetworkHeaderBytes(route);
   const size_t size = sizeof(uint32_t) + network_bytes + copied;
   alignas(64) uint8_t head[2 * kCrcStrideBytes];

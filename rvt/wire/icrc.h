@@ -14,7 +14,7 @@ inline constexpr size_t kMaxNetworkHeaderBytes = 48;
 // Writes the canonical IP and UDP headers, with a valid IPv4 checksum, and returns their size.
 size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to);
 
-// The CRC so far, for Crc32 to continue over the rest. `bytes` includes the BTH.
+// The CRC so far, for Crc32 to continue over the rest. `bytes` is at least kPsnOffset.
 uint32_t IcrcOfFirst(size_t bytes, const Route& route, Bytes packet);
 
 void SealIcrc(const Route& route, MutableBytes packet);
