@@ -10,7 +10,7 @@
 
 namespace softrvt::provider {
 
-// How long the progress thread leaves the link to a polling program before it looks again.
+// A program that has not polled for this long may have stopped.
 inline constexpr rvt::Duration kNap = std::chrono::milliseconds(1);
 
 // Will more output follow at once? Then what is queued can wait, and share its system call.

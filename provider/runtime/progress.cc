@@ -107,7 +107,7 @@ size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
     if (count > 0 && engine_.HasOutput()) engine_.Transmit(batch_);
     lock.HoldOutput(IsLoneAck(batch_) && coalescer_.OnDelivery(now));
 
-    thread_.NotePoll();
+    if (thread_napping_) thread_.ProlongNap(now);
     poll_watch_.OnPoll(now, count > 0);
     if (!thread_napping_ && poll_watch_.ThreadMayNap(now)) thread_.Wake();
     if (count > 0 || sent || received || engine_.HasOutput()) {
@@ -166,7 +166,7 @@ ProgressThread::Plan Runtime::TakeTurn() {
     poll_watch_.OnNeglect(now);
   }
   thread_napping_ = poll_watch_.ThreadMayNap(now);
-  if (thread_napping_) return {.nap = true};
+  if (thread_napping_) return thread_.BeginNap(now);
 
   // Reading on is cheaper than asking the kernel whether there is more.
   for (int reads = 0; received && waiters_ == 0 && reads < kMaxReadsPerTurn;) {

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -30,17 +31,23 @@ void AskForPromptWakeUps() {
   if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+timespec ToTimespec(rvt::Duration length) {
+  const lldiv_t parts = std::lldiv(std::max<int64_t>(length.count(), 0), std::nano::den);
+  return {parts.quot, parts.rem};
+}
+
 }  // namespace
 
 bool WaitForInput(std::span<pollfd> descriptors, rvt::Duration timeout) {
-  const lldiv_t parts = std::lldiv(std::max<int64_t>(timeout.count(), 0), std::nano::den);
-  timespec limit = {parts.quot, parts.rem};
+  timespec limit = ToTimespec(timeout);
   return syscall(SYS_ppoll, descriptors.data(), descriptors.size(),
                  timeout == rvt::Duration::max() ? nullptr : &limit, nullptr, 0) > 0;
 }
 
 int ProgressThread::Start(std::function<Plan()> turn) {
   turn_ = std::move(turn);
+  alarm_.Reset(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+  if (!alarm_.valid()) return errno;
   wake_.Reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake_.valid()) return errno;
 
@@ -89,27 +96,33 @@ void ProgressThread::BeginTurn() {
   }
 }
 
+ProgressThread::Plan ProgressThread::BeginNap(rvt::Time now) {
+  SetAlarm(now);
+  return {.descriptors = {alarm_.get(), -1}};
+}
+
+void ProgressThread::ProlongNap(rvt::Time now) {
+  if (now - alarm_set_ >= kNap) SetAlarm(now);
+}
+
+// This also takes back an alarm that has rung.
+void ProgressThread::SetAlarm(rvt::Time now) {
+  const itimerspec once = {.it_value = ToTimespec(2 * kNap)};
+  timerfd_settime(alarm_.get(), 0, &once, nullptr);
+  alarm_set_ = now;
+}
+
 void ProgressThread::Run() {
   AskForPromptWakeUps();
   for (;;) {
     const Plan plan = turn_();
-    if (!plan.nap) {
-      Sleep(plan.descriptors, plan.timeout);
-      continue;
-    }
-    // Counting polls takes no lock, so the poller never waits for this thread.
-    for (uint64_t seen = polls(); !Sleep({-1, -1}, kNap) && polls() != seen;) seen = polls();
+    pollfd inputs[] = {{watched_.get(), POLLIN},
+                       {wake_.get(), POLLIN},
+                       {plan.descriptors[0], POLLIN},
+                       {plan.descriptors[1], POLLIN}};
+    WaitForInput(inputs, plan.timeout);
+    watched_ready_ = inputs[0].revents != 0;
   }
-}
-
-bool ProgressThread::Sleep(std::array<int, 2> descriptors, rvt::Duration timeout) {
-  pollfd inputs[] = {{watched_.get(), POLLIN},
-                     {wake_.get(), POLLIN},
-                     {descriptors[0], POLLIN},
-                     {descriptors[1], POLLIN}};
-  const bool interrupted = WaitForInput(inputs, timeout);
-  watched_ready_ = inputs[0].revents != 0;
-  return interrupted;
 }
 
 }  // namespace softrvt::provider

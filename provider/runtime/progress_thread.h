@@ -4,7 +4,6 @@
 #include <poll.h>
 
 #include <array>
-#include <atomic>
 #include <functional>
 
 #include "provider/runtime/component.h"
@@ -20,7 +19,6 @@ class ProgressThread {
  public:
   // What to wait for before the next turn.
   struct Plan {
-    bool nap = false;  // only for polling to stop
     std::array<int, 2> descriptors = {-1, -1};
     rvt::Duration timeout = rvt::Duration::max();
   };
@@ -33,17 +31,20 @@ class ProgressThread {
   void Wake();
   int Watch(int descriptor, Component& component);
   void BeginTurn();  // takes back any Wake, and serves the watched descriptors
-  void NotePoll() { polls_.store(polls() + 1, std::memory_order_relaxed); }
+  // A nap ends one to two kNap after it was begun or last prolonged. The poller puts the alarm off
+  // because that costs it far less than a thread that wakes, on its core, to look.
+  Plan BeginNap(rvt::Time now);
+  void ProlongNap(rvt::Time now);
 
  private:
-  uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
   void Run();
-  bool Sleep(std::array<int, 2> descriptors, rvt::Duration timeout);
+  void SetAlarm(rvt::Time now);
 
   std::function<Plan()> turn_;
   shim::PrivateFd wake_;
   shim::PrivateFd watched_;  // an epoll set
-  std::atomic<uint64_t> polls_ = 0;
+  shim::PrivateFd alarm_;
+  rvt::Time alarm_set_;
   bool woken_ = false;
   bool watched_ready_ = false;
 };
