@@ -44,12 +44,17 @@ Header Peer::NewHeader(Opcode opcode, uint32_t psn) const {
 
 // TID-19
 Header Peer::NewDataHeader(Opcode opcode, const Segment& segment, uint32_t packet) const {
-  Header header = NewHeader(opcode, segment.PsnOf(packet).wire());
+  Header header = NewHeader(opcode, 0);
+  Aim(header, segment, packet);
   header.destination = segment.flow_qp;
-  header.placement = PlacementOf(segment, packet);
   header.suppress_header = packet + 1 < segment.packets;
   header.interrupt = header.suppress_header && remote.urgent;
   return header;
+}
+
+void Peer::Aim(Header& header, const Segment& segment, uint32_t packet) const {
+  header.psn = segment.PsnOf(packet).wire();
+  header.placement = segment.entries.PlacementOf(packet * mtu(), config().page_bytes);
 }
 
 rvt::MutableBytes Peer::Begin(rvt::PacketWriter& writer, const Header& header,
@@ -57,6 +62,18 @@ rvt::MutableBytes Peer::Begin(rvt::PacketWriter& writer, const Header& header,
   const rvt::MutableBytes space = writer.Begin(BthOf(header), kHeaderBytes + payload_bytes);
   WriteHeader(header, space.data());
   return space.subspan(kHeaderBytes);
+}
+
+rvt::PacketRun Peer::BeginData(rvt::PacketWriter& writer, Header header, const Segment& segment,
+                               uint32_t first) const {
+  const rvt::MutableBytes payload = Begin(writer, header, segment.BytesOf(first, mtu()));
+  rvt::PacketRun run(writer, qp.attributes.route, payload, segment.packets - 1 - first);
+  for (uint32_t i = 1; i < run.size(); ++i) {
+    Aim(header, segment, first + i);
+    header.verbs_psn = (header.verbs_psn + 1) & rvt::kMask24;
+    Readdress(header, run[i]);
+  }
+  return run;
 }
 
 void Peer::BeginAdvertisement(rvt::PacketWriter& writer, Header header,

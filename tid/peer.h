@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rvt/core/packet_run.h"
 #include "rvt/rc/connection.h"
 #include "tid/resources.h"
 #include "tid/segment.h"
@@ -25,13 +26,14 @@ class Peer {
   uint32_t entry_bytes() const { return entry_bytes_; }
 
   Header NewHeader(Opcode opcode, uint32_t psn) const;
-  Placement PlacementOf(const Segment& segment, uint32_t packet) const {
-    return segment.entries.PlacementOf(packet * mtu(), config().page_bytes);
-  }
   Header NewDataHeader(Opcode opcode, const Segment& segment, uint32_t packet) const;
   // Returns the place for the payload.
   rvt::MutableBytes Begin(rvt::PacketWriter& writer, const Header& header,
                           size_t payload_bytes) const;
+  // Begins the data packet `first`, which has this header, and as many after it as there is room
+  // for. A segment's last packet is unlike the others, and is a run of its own.
+  rvt::PacketRun BeginData(rvt::PacketWriter& writer, Header header, const Segment& segment,
+                           uint32_t first) const;
   // Begins a packet that advertises a segment's flow and entries.
   void BeginAdvertisement(rvt::PacketWriter& writer, Header header, const Segment& segment) const;
   // The segment that a packet advertises, or nothing if its list or flow PSN is bad.
@@ -43,6 +45,8 @@ class Peer {
   Parameters remote;  // the last that were usable
 
  private:
+  void Aim(Header& header, const Segment& segment, uint32_t packet) const;
+
   uint32_t segment_pages_ = 0;
   uint32_t entry_bytes_ = 0;
 };

@@ -58,29 +58,27 @@ bool ReadSource::BuildResponse(rvt::PacketWriter& writer, rvt::AckQueue::Index i
   rvt::AckEntry& entry = responder_.ack_queue()[index];
   // Nothing more urgent can come up inside a segment, so the other roles need not be asked again.
   do {
-    if (!BuildPacket(writer, entry, SegmentOf(index))) return false;
+    if (!BuildRun(writer, entry, SegmentOf(index))) return false;
   } while (entry.due && writer.has_room());
   return true;
 }
 
-bool ReadSource::BuildPacket(rvt::PacketWriter& writer, rvt::AckEntry& entry,
-                             const Segment& segment) {
+bool ReadSource::BuildRun(rvt::PacketWriter& writer, rvt::AckEntry& entry, const Segment& segment) {
   const uint32_t packet = entry.next_psn - entry.psn;
   Header header = peer_.NewDataHeader(Opcode::kReadResponse, segment, packet);
   header.aeth = responder_.CurrentAeth();
   header.verbs_psn = entry.next_psn.wire();
-  const rvt::MutableBytes payload =
-      peer_.Begin(writer, header, segment.BytesOf(packet, peer_.mtu()));
-  uint32_t* icrc = writer.IcrcBefore(payload, peer_.qp.attributes.route);
-  if (!peer_.qp.memory.Read(entry.mr, packet * peer_.mtu(), payload, icrc)) {
-    // Only a whole segment moves the requester on, so it waits at the first PSN.
-    responder_.RefuseAt(entry.psn, rvt::NakCode::kAccess, rvt::WcStatus::kFlushed);
-    return false;
+  rvt::PacketRun run = peer_.BeginData(writer, header, segment, packet);
+  const size_t filled = peer_.qp.memory.Read(entry.mr, packet * peer_.mtu(), run.Payloads());
+  for (size_t i = 0; i < filled; ++i) {
+    run.Finish(i, responder_.TagResponse(rvt::PacketKind::kTidReadResponse, entry));
+    if (entry.next_psn == entry.lpsn && !entry.sent) peer_.qp.Note(rvt::Mark::kTidReadSegmentSent);
+    entry.MoveOn();
   }
-  peer_.connection.Send(writer, responder_.TagResponse(rvt::PacketKind::kTidReadResponse, entry));
-  if (entry.next_psn == entry.lpsn && !entry.sent) peer_.qp.Note(rvt::Mark::kTidReadSegmentSent);
-  entry.MoveOn();
-  return true;
+  if (filled == run.size()) return true;
+  // Only a whole segment moves the requester on, so it waits at the first PSN.
+  responder_.RefuseAt(entry.psn, rvt::NakCode::kAccess, rvt::WcStatus::kFlushed);
+  return false;
 }
 
 }  // namespace softrvt::tid

@@ -15,7 +15,7 @@ class ReadSource {
  private:
   void Accept(const Packet& packet);
   void OnDuplicate(const Packet& packet, rvt::Psn psn);
-  bool BuildPacket(rvt::PacketWriter& writer, rvt::AckEntry& entry, const Segment& segment);
+  bool BuildRun(rvt::PacketWriter& writer, rvt::AckEntry& entry, const Segment& segment);
   Segment& SegmentOf(rvt::AckQueue::Index index);
 
   Peer& peer_;

@@ -35,8 +35,12 @@ constexpr uint64_t Bits(uint64_t word, int high, int low) {
   return word >> low & ((uint64_t{2} << (high - low)) - 1);
 }
 
-constexpr uint32_t KdethOf(const Placement& place) {
-  return place.control << 26 | place.tid << 16 | kLargeOffsetMode | place.offset / 64;
+uint32_t KdethOf(const Header& header) {
+  const uint32_t version = uint32_t{header.version} << 30;
+  if (!kLayouts[Raw(header.opcode)].data) return version;
+  const Placement& place = header.placement;
+  return version | header.suppress_header << 29 | header.interrupt << 28 | place.control << 26 |
+         place.tid << 16 | kLargeOffsetMode | place.offset / 64;
 }
 
 }  // namespace
@@ -92,11 +96,7 @@ rvt::Header BthOf(const Header& header) {
 void WriteHeader(const Header& header, uint8_t* to) {
   const Layout& at = kLayouts[Raw(header.opcode)];
   std::memset(to, 0, kHeaderBytes);
-  uint32_t kdeth = uint32_t{header.version} << 30;
-  if (at.data) {
-    kdeth |= header.suppress_header << 29 | header.interrupt << 28 | KdethOf(header.placement);
-  }
-  rvt::StoreLittle32(to, kdeth);
+  rvt::StoreLittle32(to, KdethOf(header));
   to[4] = header.jkey;
   if (at.reth) header.reth.Store(to + at.reth);
   if (at.aeth) header.aeth.Store(to + at.aeth);
@@ -106,10 +106,12 @@ void WriteHeader(const Header& header, uint8_t* to) {
   Store32(to + kVerbsQpOffset, Raw(header.verbs_qp));
 }
 
-void Readdress(FlowPsn psn, const Placement& placement, rvt::MutableBytes packet) {
-  Store32(&packet[rvt::kPsnOffset], psn.wire());
-  uint8_t* kdeth = &packet[rvt::kBthBytes];
-  rvt::StoreLittle32(kdeth, Bits(rvt::LoadLittle32(kdeth), 31, 28) << 28 | KdethOf(placement));
+void Readdress(const Header& header, rvt::MutableBytes packet) {
+  const Layout& at = kLayouts[Raw(header.opcode)];
+  uint8_t* to = &packet[rvt::kBthBytes];
+  Store32(&packet[rvt::kPsnOffset], uint32_t{header.ack_request} << 31 | header.psn);
+  rvt::StoreLittle32(to, KdethOf(header));
+  if (at.verbs_psn) Store32(to + at.verbs_psn, header.verbs_psn);
 }
 
 std::optional<Parameters> Parameters::Decode(uint64_t word) {

@@ -110,8 +110,8 @@ std::optional<Packet> ParsePacket(const rvt::Packet& packet);
 rvt::Header BthOf(const Header& header);
 void WriteHeader(const Header& header, uint8_t* to);  // the kHeaderBytes after the BTH
 
-// Changes a framed data packet that asks for no ACK into another of the same segment.
-void Readdress(FlowPsn psn, const Placement& placement, rvt::MutableBytes packet);
+// Rewrites, in a framed data packet, what differs from one packet of a segment to the next.
+void Readdress(const Header& header, rvt::MutableBytes packet);
 
 // One side's parameters, as OPFN exchanges them.
 struct Parameters {

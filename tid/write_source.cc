@@ -1,7 +1,5 @@
 #include "tid/write_source.h"
 
-#include "rvt/core/packet_run.h"
-
 namespace softrvt::tid {
 
 using rvt::Mark;
@@ -63,23 +61,16 @@ bool WriteSource::BuildData(rvt::PacketWriter& writer) {
   return true;
 }
 
-// All of a segment's packets are alike but the last, which is a run of its own.
 bool WriteSource::BuildDataRun(rvt::PacketWriter& writer) {
   rvt::Qp& qp = peer_.qp;
   Outgoing& segment = segments_[cursor_];
   const uint32_t first = next_packet_, mtu = peer_.mtu();
   const bool ends_segment = first + 1 == segment.packets;
   const bool ends_write = ends_segment && segment.ends_write;
-  Header header = peer_.NewDataHeader(ends_write ? Opcode::kWriteDataLast : Opcode::kWriteData,
-                                      segment, first);
+  Header header =
+      peer_.NewDataHeader(ends_write ? Opcode::kWriteDataLast : Opcode::kWriteData, segment, first);
   header.ack_request = ends_segment;
-  rvt::PacketRun run(writer, qp.attributes.route,
-                     peer_.Begin(writer, header, segment.BytesOf(first, mtu)),
-                     segment.packets - 1 - first);
-  for (uint32_t i = 1; i < run.size(); ++i) {
-    Readdress(segment.PsnOf(first + i), peer_.PlacementOf(segment, first + i), run[i]);
-  }
-
+  rvt::PacketRun run = peer_.BeginData(writer, header, segment, first);
   const size_t filled =
       qp.sends[segment.wqe].sges.Read(qp.memory, segment.offset + first * mtu, run.Payloads());
   for (size_t i = 0; i < filled; ++i, ++next_packet_) {

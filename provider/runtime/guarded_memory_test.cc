@@ -35,5 +35,24 @@ TEST(GuardedMemory, TheLastEightBytesAreStoredAfterAllTheRest) {  // RC-50
   munmap(pages, 2 * page);
 }
 
+TEST(GuardedMemory, SlotsAreFilledAndSummedUpToTheOneThatFaults) {
+  const size_t page = getpagesize();
+  auto* pages = static_cast<uint8_t*>(
+      mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_NE(pages, MAP_FAILED);
+  for (size_t i = 0; i < 3 * page; ++i) pages[i] = i % 251;
+  mprotect(pages + 2 * page, page, PROT_NONE);
+  GuardedMemory::InstallGuard();
+
+  const size_t each = page * 3 / 4;
+  std::vector<uint8_t> copy(4 * each);
+  std::vector<rvt::CrcSlot> slots;
+  for (uint32_t i = 0; i < 4; ++i) slots.push_back({{&copy[i * each], each}, i});
+  ASSERT_EQ(GuardedMemory().ReadWithCrc(rvt::MrId{1}, reinterpret_cast<uint64_t>(pages), slots), 2);
+  EXPECT_TRUE(std::equal(pages, pages + 2 * each, copy.begin()));
+  for (const uint32_t i : {0, 1}) EXPECT_EQ(slots[i].crc, rvt::Crc32(i, {pages + i * each, each}));
+  munmap(pages, 3 * page);
+}
+
 }  // namespace
 }  // namespace softrvt::provider

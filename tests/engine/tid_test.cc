@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint32_t kSegment = 256 << 10;
+constexpr uint32_t kSegment = 256 << 10, kMtu = 1024;
 
 class TidTest : public ::testing::Test, public Pair {
  protected:
@@ -117,6 +117,44 @@ TEST_F(TidTest, TID_104_UnmappedMemoryIsAnAccessErrorAsInPlainRc) {
   EXPECT_EQ(Statuses(), std::vector{WcStatus::kRemoteAccess});
   EXPECT_EQ(b.async_events, std::vector{AsyncEvent::kQpAccessError});
   ExpectNothingHeld();
+}
+
+TEST_F(TidTest, TID_104_AWriteIsSentUpToThePacketThatCannotBeRead) {
+  a.mapped_bytes = 5 * kMtu + 1;
+  Post(qps_.a, Operation::kWrite, kSegment);
+  Settle();
+  EXPECT_EQ(Sent(PacketKind::kTidWriteData), 5);
+  EXPECT_TRUE(Copied(5 * kMtu));
+  EXPECT_EQ(Statuses(), std::vector{WcStatus::kLocalProtection});
+  EXPECT_EQ(std::ranges::count(a.problems, ProblemKind::kMemoryFault), 1);
+}
+
+TEST_F(TidTest, TID_104_AReadIsAnsweredUpToThePacketThatCannotBeRead) {
+  b.mapped_bytes = 5 * kMtu + 1;
+  Post(qps_.a, Operation::kRead, kSegment);
+  Settle();
+  EXPECT_EQ(Sent(PacketKind::kTidReadResponse), 5);
+  EXPECT_TRUE(Copied(5 * kMtu));
+  EXPECT_EQ(Statuses(), std::vector{WcStatus::kRemoteAccess});
+  EXPECT_EQ(std::ranges::count(b.problems, ProblemKind::kMemoryFault), 1);
+}
+
+TEST_F(TidTest, RC_31_ARunOfDataPacketsIsGatheredFromBuffersOfAnySize) {
+  std::vector<Sge> sges;
+  std::vector<uint8_t> expected;
+  uint64_t address = 3 * kSegment;
+  for (const uint32_t length : {3 * kMtu, kMtu + 1, 7U, 0U, 20 * kMtu, kSegment - 24 * kMtu - 8}) {
+    address -= length + 13;
+    sges.push_back(a.At(address, length));
+    expected.insert(expected.end(), &a.memory[address], &a.memory[address + length]);
+  }
+  const SendRequest write{
+      .operation = Operation::kWrite, .signaled = true, .sges = sges, .rkey = b.key};
+  ASSERT_EQ(a.engine.PostSend(qps_.a, write), Status::kOk);
+  Settle();
+  EXPECT_EQ(Statuses(), kOneSuccess);
+  EXPECT_EQ(Sent(PacketKind::kTidWriteData), kSegment / kMtu);
+  EXPECT_TRUE(std::equal(expected.begin(), expected.end(), b.memory.begin()));
 }
 
 TEST_F(TidTest, RC_97_TheFarewellAnswersAResyncThatWasLost) {
