@@ -61,6 +61,8 @@ class Requester {
   Plan PlanFor(const Wqe& wqe) const;
   void Enqueue(const Request& planned, bool consumes_receive);
   bool OpenBurst(const Request& request);
+  bool StartsRun(const Request& request) const;
+  bool BuildRun(PacketWriter& writer, const Request& request);  // moves s_psn_ on
   bool BuildPacket(PacketWriter& writer, const Request& request);
   void BuildReadOrAtomic(PacketWriter& writer, const Request& request);
   bool WaitFor(Wait wait);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "rvt/core/packet_run.h"
 #include "rvt/rc/connection.h"
 #include "rvt/wire/bytes.h"
 
@@ -71,12 +72,14 @@ bool Requester::Build(PacketWriter& writer) {
 
   Request& request = requests_[s_cur_];
   if (s_psn_ == burst_end_ && !OpenBurst(request)) return WaitFor(Wait::kWindow);
-  if (!BuildPacket(writer, request)) {
+  const bool in_run = StartsRun(request);
+  if (!(in_run ? BuildRun(writer, request) : BuildPacket(writer, request))) {
     // The error belongs to this WQE, so those before it must finish first.
     if (request.wqe == qp_.sends.s_last()) qp_.FailSends(WcStatus::kLocalProtection);
     return false;
   }
   wait_ = Wait::kNone;
+  if (in_run) return true;
   request.sent = true;
   s_psn_ = request.kind == Kind::kMessage ? s_psn_ + 1 : request.lpsn + 1;
   unsent_psn_ = std::max(unsent_psn_, s_psn_);
@@ -187,6 +190,31 @@ bool Requester::OpenBurst(const Request& request) {
   charges_.Push({frees, std::move(lease)});
   burst_end_ = end;
   return true;
+}
+
+// A message's MIDDLE packets are alike up to the next AckReq. Retransmissions go one by one.
+bool Requester::StartsRun(const Request& request) const {
+  return request.kind == Kind::kMessage && s_psn_ > request.psn && s_psn_ + 2 < burst_end_ &&
+         s_psn_ == unsent_psn_ && !qp_.sends[request.wqe].request.inline_data;
+}
+
+bool Requester::BuildRun(PacketWriter& writer, const Request& request) {
+  const Wqe& wqe = qp_.sends[request.wqe];
+  const bool send = IsSend(wqe.operation());
+  Header header = connection_.NewHeader(s_psn_);
+  header.opcode = send ? Opcode::kSendMiddle : Opcode::kWriteMiddle;
+  PacketRun run(writer, qp_.attributes.route, writer.Begin(header, request.bytes_per_psn),
+                burst_end_ - 1 - s_psn_);
+  for (size_t i = 1; i < run.size(); ++i) Store32(&run[i][kPsnOffset], (s_psn_ + i).wire());
+
+  const size_t filled = wqe.sges.Read(qp_.memory, request.BytesBefore(s_psn_), run.Payloads());
+  for (size_t i = 0; i < filled; ++i, s_psn_ += 1) {
+    run.Finish(i, qp_.TagRequest(send ? PacketKind::kSend : PacketKind::kWrite, request.wqe,
+                                 request.BytesBefore(s_psn_), /*last=*/false,
+                                 /*retransmission=*/false));
+  }
+  unsent_psn_ = s_psn_;
+  return filled == run.size();
 }
 
 bool Requester::BuildPacket(PacketWriter& writer, const Request& request) {

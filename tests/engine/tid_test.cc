@@ -119,6 +119,17 @@ TEST_F(TidTest, TID_104_UnmappedMemoryIsAnAccessErrorAsInPlainRc) {
   ExpectNothingHeld();
 }
 
+TEST_F(TidTest, TID_104_APlainWriteIsSentUpToThePacketThatCannotBeRead) {
+  a.mapped_bytes = 5 * kMtu + 1;
+  Post(qps_.a, Operation::kWrite, kSegment - 4);
+  sent.clear();
+  Settle();
+  EXPECT_EQ(Sent(PacketKind::kWrite), 5);
+  EXPECT_TRUE(Copied(5 * kMtu));
+  EXPECT_EQ(Statuses(), std::vector{WcStatus::kLocalProtection});
+  EXPECT_EQ(std::ranges::count(a.problems, ProblemKind::kMemoryFault), 1);
+}
+
 TEST_F(TidTest, TID_104_AWriteIsSentUpToThePacketThatCannotBeRead) {
   a.mapped_bytes = 5 * kMtu + 1;
   Post(qps_.a, Operation::kWrite, kSegment);
