@@ -119,35 +119,35 @@ TEST_F(TidTest, TID_104_UnmappedMemoryIsAnAccessErrorAsInPlainRc) {
   ExpectNothingHeld();
 }
 
-TEST_F(TidTest, TID_104_APlainWriteIsSentUpToThePacketThatCannotBeRead) {
-  a.mapped_bytes = 5 * kMtu + 1;
-  Post(qps_.a, Operation::kWrite, kSegment - 4);
-  sent.clear();
-  Settle();
-  EXPECT_EQ(Sent(PacketKind::kWrite), 5);
-  EXPECT_TRUE(Copied(5 * kMtu));
-  EXPECT_EQ(Statuses(), std::vector{WcStatus::kLocalProtection});
-  EXPECT_EQ(std::ranges::count(a.problems, ProblemKind::kMemoryFault), 1);
+class SourceHoleTest : public TidTest {
+ protected:
+  void ExpectFivePacketsThen(WcStatus status, Operation operation, uint32_t length,
+                             PacketKind data) {
+    Node& source = operation == Operation::kRead ? b : a;
+    source.mapped_bytes = 5 * kMtu + 1;
+    sent.clear();
+    Post(qps_.a, operation, length);
+    Settle();
+    EXPECT_EQ(Sent(data), 5);
+    EXPECT_TRUE(Copied(5 * kMtu));
+    EXPECT_EQ(Statuses(), std::vector{status});
+    EXPECT_EQ(std::ranges::count(source.problems, ProblemKind::kMemoryFault), 1);
+  }
+};
+
+TEST_F(SourceHoleTest, TID_104_APlainWriteIsSentUpToIt) {
+  ExpectFivePacketsThen(WcStatus::kLocalProtection, Operation::kWrite, kSegment - 4,
+                        PacketKind::kWrite);
 }
 
-TEST_F(TidTest, TID_104_AWriteIsSentUpToThePacketThatCannotBeRead) {
-  a.mapped_bytes = 5 * kMtu + 1;
-  Post(qps_.a, Operation::kWrite, kSegment);
-  Settle();
-  EXPECT_EQ(Sent(PacketKind::kTidWriteData), 5);
-  EXPECT_TRUE(Copied(5 * kMtu));
-  EXPECT_EQ(Statuses(), std::vector{WcStatus::kLocalProtection});
-  EXPECT_EQ(std::ranges::count(a.problems, ProblemKind::kMemoryFault), 1);
+TEST_F(SourceHoleTest, TID_104_AWriteIsSentUpToIt) {
+  ExpectFivePacketsThen(WcStatus::kLocalProtection, Operation::kWrite, kSegment,
+                        PacketKind::kTidWriteData);
 }
 
-TEST_F(TidTest, TID_104_AReadIsAnsweredUpToThePacketThatCannotBeRead) {
-  b.mapped_bytes = 5 * kMtu + 1;
-  Post(qps_.a, Operation::kRead, kSegment);
-  Settle();
-  EXPECT_EQ(Sent(PacketKind::kTidReadResponse), 5);
-  EXPECT_TRUE(Copied(5 * kMtu));
-  EXPECT_EQ(Statuses(), std::vector{WcStatus::kRemoteAccess});
-  EXPECT_EQ(std::ranges::count(b.problems, ProblemKind::kMemoryFault), 1);
+TEST_F(SourceHoleTest, TID_104_AReadIsAnsweredUpToIt) {
+  ExpectFivePacketsThen(WcStatus::kRemoteAccess, Operation::kRead, kSegment,
+                        PacketKind::kTidReadResponse);
 }
 
 TEST_F(TidTest, RC_31_ARunOfDataPacketsIsGatheredFromBuffersOfAnySize) {
