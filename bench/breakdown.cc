@@ -48,8 +48,11 @@ void BreakDown(End& end, bool measures) {
 
   for (uint32_t i = 0; !measures && i < kQueueDepth; ++i) end.PostReceive(qps[0]);
   const auto gbit = [&](ibv_wr_opcode opcode, uint32_t bytes = sizeof buffer) {
+    // Completions lag behind the data, so a turn counts every request and ends with the last one.
+    const double start = Now();
     const double messages =
-        measures ? end.Stream(qps, kInFlight, bytes, kTurnSeconds, opcode)[0] : 0;
+        measures ? end.Stream(qps, kInFlight, bytes, kTurnSeconds, opcode)[0] + kInFlight : 0;
+    const double seconds = Now() - start;
     if (opcode == IBV_WR_SEND && measures) {
       end.Start(qps[0], IBV_WR_SEND, 0);  // ends the peer's turn
       end.Await();
@@ -58,7 +61,7 @@ void BreakDown(End& end, bool measures) {
       more = end.Await().byte_len > 0;
     }
     end.Exchange();
-    return messages * bytes * 8 / kTurnSeconds / 1e9;
+    return messages * bytes * 8 / seconds / 1e9;
   };
   Compare(measures, {{"udp_gbit", [&] { return plain.Stream(measures, kTurnSeconds); }},
                      {"no_engine_gbit_to_udp", [&] { return roce.Stream(measures, kTurnSeconds); }},
