@@ -40,6 +40,7 @@ void Compare(bool measures, const std::vector<Contestant>& contestants) {
 void BreakDown(End& end, bool measures) {
   const std::vector<ibv_qp*> qps = end.NewQps(1, kQueueDepth);
   UdpEnd plain(end, UdpEnd::Shape::kPlain), roce(end, UdpEnd::Shape::kRoce);
+  UdpEnd copied(end, UdpEnd::Shape::kRoceWithoutIcrc);
   Pin(measures ? 0 : 1);  // the progress thread has started, and stays free
 
   Compare(measures, {{"udp_lat_us", [&] { return plain.PingPong(measures); }},
@@ -64,6 +65,7 @@ void BreakDown(End& end, bool measures) {
     return messages * bytes * 8 / seconds / 1e9;
   };
   Compare(measures, {{"udp_gbit", [&] { return plain.Stream(measures, kTurnSeconds); }},
+                     {"copies_gbit_to_udp", [&] { return copied.Stream(measures, kTurnSeconds); }},
                      {"no_engine_gbit_to_udp", [&] { return roce.Stream(measures, kTurnSeconds); }},
                      {"write_gbit_to_udp", [&] { return gbit(IBV_WR_RDMA_WRITE); }},
                      {"read_gbit_to_udp", [&] { return gbit(IBV_WR_RDMA_READ); }},

@@ -23,6 +23,9 @@ struct Progress {
 Progress& progress = *static_cast<Progress*>(
     mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 
+// As softrvt's copies are made. The compiler would expand one of a known size into `rep movs`.
+void* (*volatile const library_copy)(void*, const void*, size_t) = std::memcpy;
+
 void SetOption(int socket, int level, int name, int value) {
   Done(setsockopt(socket, level, name, &value, sizeof value), "setsockopt");
 }
@@ -64,7 +67,7 @@ size_t UdpEnd::TryReceive() {
   iovec data = {datagram_.data(), datagram_.size()};
   alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(int))];
   msghdr header = {&source, sizeof source, &data, 1, control, sizeof control};
-  const ssize_t size = shape_ == Shape::kRoce
+  const ssize_t size = shape_ != Shape::kPlain
                            ? recvmsg(socket_, &header, MSG_DONTWAIT)
                            : recv(socket_, data.iov_base, data.iov_len, MSG_DONTWAIT);
   return std::max<ssize_t>(size, 0);
@@ -77,7 +80,7 @@ void UdpEnd::AwaitPing() {
 }
 
 double UdpEnd::PingPong(bool serves) {
-  const size_t bytes = shape_ == Shape::kRoce ? kAckBytes + kSendBytes : kPingBytes;
+  const size_t bytes = shape_ != Shape::kPlain ? kAckBytes + kSendBytes : kPingBytes;
   const auto ping = [&] {
     sendto(socket_, datagram_.data(), bytes, 0, reinterpret_cast<sockaddr*>(&peer_), sizeof peer_);
   };
@@ -98,10 +101,10 @@ uint8_t* UdpEnd::NextPage() { return buffer + pages_++ * kPayloadBytes % sizeof 
 void UdpEnd::Drain() {
   for (const double start = Now(); !progress.finished && Now() - start < kPatienceSeconds;) {
     const size_t packets = TryReceive() / kPacketBytes;
-    for (size_t i = 0; shape_ == Shape::kRoce && i < packets; ++i) {
+    for (size_t i = 0; shape_ != Shape::kPlain && i < packets; ++i) {
       const rvt::Bytes payload(&datagram_[i * kPacketBytes + kBthBytes], kPayloadBytes);
-      rvt::Crc32(0, payload);
-      std::memcpy(NextPage(), payload.data(), payload.size());
+      if (shape_ == Shape::kRoce) rvt::Crc32(0, payload);
+      library_copy(NextPage(), payload.data(), payload.size());
     }
     if (packets > 0) progress.received += packets;
   }
@@ -113,7 +116,7 @@ double UdpEnd::Stream(bool sends, double seconds) {
   socklen_t size = sizeof room;
   Done(getsockopt(socket_, SOL_SOCKET, SO_RCVBUF, &room, &size), "getsockopt");
   const size_t window = std::max(room / 4 / kPacketBytes, 2 * kRunPackets);
-  const size_t runs = shape_ == Shape::kRoce ? std::min(kMaxRuns, window / 2 / kRunPackets) : 1;
+  const size_t runs = shape_ != Shape::kPlain ? std::min(kMaxRuns, window / 2 / kRunPackets) : 1;
   const size_t packets = runs * kRunPackets;
   if (sends) {
     progress.received = 0;
@@ -124,8 +127,13 @@ double UdpEnd::Stream(bool sends, double seconds) {
   size_t sent = 0;
   for (const double end = Now() + seconds; sends && Now() < end;) {
     if (sent + packets - progress.received > window) continue;
-    for (size_t i = 0; shape_ == Shape::kRoce && i < packets; ++i) {
-      rvt::CopyWithCrc32(0, NextPage(), {&datagram_[i * kPacketBytes + kBthBytes], kPayloadBytes});
+    for (size_t i = 0; shape_ != Shape::kPlain && i < packets; ++i) {
+      const rvt::MutableBytes payload(&datagram_[i * kPacketBytes + kBthBytes], kPayloadBytes);
+      if (shape_ == Shape::kRoce) {
+        rvt::CopyWithCrc32(0, NextPage(), payload);
+      } else {
+        library_copy(payload.data(), NextPage(), payload.size());
+      }
     }
     SendRuns(runs);
     sent += packets;

@@ -15,6 +15,7 @@ class UdpEnd {
     // a buffer and checksummed, then checked and placed in another. As in softrvt, several runs
     // share a system call.
     kRoce,
+    kRoceWithoutIcrc,
   };
 
   UdpEnd(End& end, Shape shape);
