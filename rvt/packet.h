@@ -70,37 +70,34 @@ class PacketBatch {
  public:
   // `max_bytes` is at least kMaxPacketBytes.
   PacketBatch(size_t max_bytes, size_t max_packets)
-      : buffer_(new uint8_t[max_bytes]), max_bytes_(max_bytes), max_packets_(max_packets) {}
+      : buffer_(new uint8_t[max_bytes]), max_bytes_(max_bytes), packets_(max_packets) {}
 
-  std::span<OutgoingPacket> packets() { return packets_; }
-  bool empty() const { return packets_.empty(); }
-  bool full() const {
-    return packets_.size() == max_packets_ || max_bytes_ - used_ < kMaxPacketBytes;
-  }
+  std::span<OutgoingPacket> packets() { return {packets_.data(), count_}; }
+  bool empty() const { return count_ == 0; }
+  bool full() const { return count_ == packets_.size() || max_bytes_ - used_ < kMaxPacketBytes; }
   // How many packets of this size would make it full. It must not be full yet.
   size_t RoomFor(size_t size) const {
-    return std::min(max_packets_ - packets_.size(),
-                    1 + (max_bytes_ - used_ - kMaxPacketBytes) / size);
+    return std::min(packets_.size() - count_, 1 + (max_bytes_ - used_ - kMaxPacketBytes) / size);
   }
-  void Clear() {
-    packets_.clear();
-    used_ = 0;
-  }
+  void Clear() { count_ = used_ = 0; }
 
   // For the engine: build a packet in NextSpace(), then Append() it. The batch must not be full.
   MutableBytes NextSpace() { return {buffer_.get() + used_, kMaxPacketBytes}; }
   const OutgoingPacket& Append(size_t size, const Route& route, const PacketTag& tag) {
-    packets_.emplace_back(NextSpace().first(size), route, tag);
+    OutgoingPacket& packet = packets_[count_++];
+    packet.bytes = NextSpace().first(size);
+    packet.route = route;
+    packet.tag = tag;
     used_ += size;
-    return packets_.back();
+    return packet;
   }
 
  private:
   std::unique_ptr<uint8_t[]> buffer_;
   size_t max_bytes_;
-  size_t max_packets_;
   size_t used_ = 0;
   std::vector<OutgoingPacket> packets_;
+  size_t count_ = 0;
 };
 
 }  // namespace softrvt::rvt

@@ -190,28 +190,29 @@ void SendQueue::RetireOldest() {
   if (!has_started_work()) qp_.OnSendsDrained();
 }
 
+Completion SendQueue::CompletionOf(const Wqe& wqe, WcStatus status) const {
+  return {.wr_id = wqe.request.wr_id,
+          .id = wqe.id,
+          .time = qp_.env.clock.now(),
+          .qpn = qp_.qpn(),
+          .status = status,
+          .operation = wqe.operation(),
+          .length = wqe.length};
+}
+
 void SendQueue::Retire(WcStatus status) {
   Wqe& wqe = wqes_.front();
   wqe.sges.Release();
   wqes_.Recycle();
-  const Time now = qp_.env.clock.now();
-  const Cq::Entry entry{.completion = {.wr_id = wqe.request.wr_id,
-                                       .id = wqe.id,
-                                       .time = now,
-                                       .qpn = qp_.qpn(),
-                                       .status = status,
-                                       .operation = wqe.operation(),
-                                       .length = wqe.length},
-                        .slots = &freed_,
-                        .frees = s_last()};
-  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(entry.completion); });
+  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(CompletionOf(wqe, status)); });
   if (status == WcStatus::kSuccess && !wqe.request.signaled) return;
 
+  const Cq::Entry entry{CompletionOf(wqe, status), &freed_, s_last()};
   const bool lends_buffers = IsMessage(wqe.operation()) && !wqe.request.inline_data;
   const bool holdable = status == WcStatus::kSuccess && lends_buffers;
   const Duration delay = holdable ? qp_.env.config.send_completion_delay : Duration(0);
   if (delay == Duration(0) && held_.empty()) return qp_.Complete(*qp_.init.send_cq, entry);
-  held_.Push({entry, now + delay});
+  held_.Push({entry, entry.completion.time + delay});
   if (!hold_timer_.running()) hold_timer_.Start(delay);
 }
 

@@ -72,6 +72,7 @@ class SendQueue {
   void Prepare(Wqe& wqe, std::span<const Sge> sges);
   void ApplyLocal(Wqe& wqe);
   Claimant ClaimantOf(const Wqe& wqe) const;
+  Completion CompletionOf(const Wqe& wqe, WcStatus status) const;
   void Retire(WcStatus status);
   void DeliverHeld(Time until);
 
