@@ -5,6 +5,8 @@ import pytest
 from tests.harness import run_pair
 
 FAULTS = ["--loss", "2%", "--dup", "1%", "--reorder", "1%", "--corrupt", "0.5%", "--seed", "11"]
+# Only a lost NAK or a lost tail leads to a RESYNC, and chance may bring neither.
+LOST_NAKS = ["--fault", "drop 1st..4th tid-nak"]
 SMALL = ["-m", 1 << 20]
 
 
@@ -16,7 +18,7 @@ def check_bytes(server_host, client_host, workload, options, program="byte_check
 
 
 def test_up_to_64_mebibytes_under_every_fault(host):
-    server, client = check_bytes(host, host, ["-n", 12], FAULTS)
+    server, client = check_bytes(host, host, ["-n", 12], FAULTS + LOST_NAKS)
     assert client.stdout == server.stdout
     assert client.stdout.endswith(" of 0 to 67108864 bytes\n")
     for key in ["packets_dropped_by_fault", "packets_duplicated_by_fault",
@@ -34,9 +36,7 @@ def test_with_other_settings(host, options):
 
 @pytest.mark.parametrize("mtu", [1500, 9000])
 def test_between_two_hosts(two_hosts, mtu):
-    # Only a lost NAK or a lost tail leads to a RESYNC, and chance may bring neither.
-    faults = FAULTS + ["--fault", "drop 1st..4th tid-nak"]
-    _, client = check_bytes(*two_hosts(mtu), SMALL + ["-n", 6, "-s", mtu], faults)
+    _, client = check_bytes(*two_hosts(mtu), SMALL + ["-n", 6, "-s", mtu], FAULTS + LOST_NAKS)
     assert client.total("tid_resyncs") > 0
 
 
