@@ -25,7 +25,8 @@ Device::Device(const Config& config, Host& host, Extension* extension)
     : env{config, host},
       memory(env),
       extension_(extension),
-      sink_budget_(env, config.sink_budget_bytes) {}
+      sink_budget_(env, config.sink_budget_bytes),
+      windows_(config.send_window_bytes) {}
 
 Qp* Device::FindQp(Qpn qpn) const {
   const auto found = qps.find(qpn);
@@ -41,23 +42,11 @@ std::vector<Qp*> Device::QpsInCreationOrder() const {
   return ordered;
 }
 
-std::shared_ptr<Budget> Device::WindowFor(const Endpoint& destination) {
-  std::weak_ptr<Budget>& known = windows_[destination];
-  if (std::shared_ptr<Budget> window = known.lock()) return window;
-  std::shared_ptr<Budget> window(new Budget(env, env.config.send_window_bytes),
-                                 [this, destination](Budget* unused) {
-                                   delete unused;
-                                   windows_.erase(destination);
-                                 });
-  known = window;
-  return window;
-}
-
 std::unique_ptr<Service> Device::NewService(Qp& qp) {
   if (qp.init.type == QpType::kUc) return NewUcService(qp);
   if (qp.init.type == QpType::kUd) return NewUdService(qp);
-  return std::make_unique<Connection>(qp, WindowFor(qp.attributes.route.destination), sink_budget_,
-                                      extension_);
+  return std::make_unique<Connection>(qp, windows_.For(env, qp.attributes.route.destination),
+                                      sink_budget_, extension_);
 }
 
 void Device::Receive(const IncomingPacket& packet, bool first_of_batch) {
@@ -162,13 +151,8 @@ void Device::FailOverrunQpsNow() {
 
 Usage Device::usage() const {
   Usage usage{.mr_references = memory.references(),
-              .budget_bytes = sink_budget_.used(),
-              .waiting_qps = sink_budget_.CountWaiters()};
-  for (const auto& [destination, known] : windows_) {
-    const std::shared_ptr<Budget> window = known.lock();
-    usage.budget_bytes += window->used();
-    usage.waiting_qps += window->CountWaiters();
-  }
+              .budget_bytes = sink_budget_.used() + windows_.used(),
+              .waiting_qps = sink_budget_.CountWaiters() + windows_.CountWaiters()};
   if (extension_ != nullptr) extension_->AddUsage(usage);
   return usage;
 }

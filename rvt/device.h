@@ -35,7 +35,6 @@ class Device final : public QpHome {
 
  private:
   std::unique_ptr<Service> NewService(Qp& qp) override;
-  std::shared_ptr<Budget> WindowFor(const Endpoint& destination);
   Reception Steer(const IncomingPacket& raw, bool first_of_batch);
   bool IsIntact(const IncomingPacket& raw) const;
   bool IsFromPeer(const Qp& qp, const Endpoint& source) const;
@@ -44,7 +43,7 @@ class Device final : public QpHome {
   Extension* const extension_;
   uint64_t management_datagrams_ = 0;
   Budget sink_budget_;
-  std::map<Endpoint, std::weak_ptr<Budget>> windows_;
+  DestinationBudgets windows_;
 
  public:
   std::unordered_map<Qpn, std::unique_ptr<Qp>> qps;

@@ -36,7 +36,7 @@ struct Usage {
   uint64_t mr_references = 0;
   uint64_t budget_bytes = 0;
   uint32_t tid_entries = 0;
-  uint32_t tid_flows = 0;
+  uint32_t tid_flows = 0;    // its own, and turns at its peers'
   uint32_t waiting_qps = 0;  // for a budget, a flow or entries
 };
 

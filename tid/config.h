@@ -4,6 +4,8 @@
 
 namespace softrvt::tid {
 
+inline constexpr uint32_t kMaxFlows = 32;
+
 // The defaults are hfi1's. The simulator shrinks them, so that small runs reach the rare paths.
 struct Config {
   bool enabled = true;  // if not, the OPFN bit is never shown and a request is refused
@@ -15,7 +17,7 @@ struct Config {
   uint32_t max_write = 4;       // segments mapped at once for a QP, 1..7
   uint32_t max_read = 6;        // 1..7
 
-  uint32_t flows = 32;           // 1..32
+  uint32_t flows = kMaxFlows;    // 1..32
   uint32_t entries = 1024;       // 1..1024; a segment never needs more than there are
   uint32_t flow_packets = 2047;  // packets in one generation of a flow, 1..2047
 

@@ -64,6 +64,7 @@ class TidQp final : public rvt::QpExtension {
   void SayFarewell(rvt::PacketWriter& writer) override { write_sink_.SayFarewell(writer); }
 
   void OnNothingToSend() override {
+    write_source_.OnNothingToSend();
     write_sink_.OnNothingToSend();
     read_sink_.OnNothingToSend();
   }
@@ -122,9 +123,7 @@ class TidQp final : public rvt::QpExtension {
   }
 
   bool Admit(const rvt::Request& request) override {
-    if (request.kind == Kind::kExtensionRead) return read_sink_.Admit(request);
-    write_source_.OnStarted();
-    return true;
+    return request.kind == Kind::kExtensionRead ? read_sink_.Admit(request) : write_source_.Admit();
   }
 
   void BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, rvt::Psn psn,
@@ -171,7 +170,7 @@ Config Clamped(Config config) {
   clamp(config.entry_pages, 1, TidList::kMaxEntryPages);
   clamp(config.max_write, 1, 7);
   clamp(config.max_read, 1, 7);
-  clamp(config.flows, 1, 32);
+  clamp(config.flows, 1, kMaxFlows);
   clamp(config.entries, 1, 1024);
   clamp(config.flow_packets, 1, FlowPsn::kResyncSequence);
   config.link_bits_per_second = std::max<uint64_t>(config.link_bits_per_second, 1);
@@ -191,9 +190,10 @@ class TidExtension final : public rvt::Extension {
   }
 
   void AddUsage(rvt::Usage& usage) const override {
-    usage.tid_flows += resources_.flows.used();
+    usage.tid_flows += resources_.flows.used() + resources_.write_turns.used();
     usage.tid_entries += resources_.entries.used();
-    usage.waiting_qps += resources_.flows.CountWaiters() + resources_.entries.CountWaiters();
+    usage.waiting_qps += resources_.flows.CountWaiters() + resources_.entries.CountWaiters() +
+                         resources_.write_turns.CountWaiters();
   }
 
  private:

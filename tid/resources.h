@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "rvt/base/pool.h"
+#include "rvt/core/budget.h"
 #include "tid/config.h"
 
 namespace softrvt::tid {
@@ -30,6 +30,7 @@ struct Resources {
   const Config config;
   NumberPool flows{config.flows};
   NumberPool entries{config.entries};
+  rvt::DestinationBudgets write_turns{kMaxFlows};  // TID-105
 };
 
 }  // namespace softrvt::tid

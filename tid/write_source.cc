@@ -10,7 +10,19 @@ using rvt::Psn;
 WriteSource::WriteSource(Peer& peer)
     : peer_(peer),
       requester_(peer.connection.requester),
+      // One engine has many ports, so only its address stands for it.
+      turns_(peer.resources.write_turns.For(peer.qp.env,
+                                            {.ip = peer.qp.attributes.route.destination.ip})),
+      turn_waiter_([this] { peer_.qp.Wake(); }),
       retry_timer_(peer.qp.env.clock, [this] { OnTimeout(); }) {}
+
+// TID-105. Waiting here costs nothing, while a sink without a flow has the REQs sent again.
+bool WriteSource::Admit() {
+  if (turn_ && (turns_->has_waiters() || turn_.written_off())) return false;
+  if (!turn_) turn_ = turns_->Take(turn_waiter_, 1);
+  if (turn_) ++outstanding_;
+  return static_cast<bool>(turn_);
+}
 
 // TID-50
 void WriteSource::BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, Psn psn,
@@ -183,7 +195,7 @@ bool WriteSource::AcknowledgeBefore(Psn psn) {
   for (; !segments_.empty() && segments_.front().psn < psn; segments_.Recycle()) {
     peer_.qp.Note(Mark::kTidWriteSegment);
     if (!segments_.front().ends_write) continue;
-    --outstanding_;
+    if (--outstanding_ == 0) turn_ = {};
     requester_.DoRcCompletion();  // TID-41
   }
   if (cursor_ < segments_.first()) Seek(0);
@@ -231,6 +243,8 @@ void WriteSource::OnTimeout() {
 
 void WriteSource::Stop() {
   retry_timer_.Stop();
+  turn_waiter_.Cancel();
+  turn_ = {};
   segments_.Clear();
   Seek(0);
   resync_due_ = false;

@@ -16,7 +16,8 @@ class WriteSource {
   bool resyncing() const { return resync_generation_.has_value(); }
   bool has_segments() const { return !segments_.empty(); }
 
-  void OnStarted() { ++outstanding_; }
+  bool Admit();  // one more WRITE; false while it waits for its turn
+  void OnNothingToSend() { turn_waiter_.Decline(); }
   void BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, rvt::Psn psn,
                     bool again);
   bool BuildData(rvt::PacketWriter& writer);  // or the RESYNC
@@ -48,6 +49,9 @@ class WriteSource {
 
   Peer& peer_;
   rvt::Requester& requester_;
+  const std::shared_ptr<rvt::Budget> turns_;
+  rvt::Waiter turn_waiter_;
+  rvt::Lease turn_;  // held while any WRITE is outstanding
   uint32_t outstanding_ = 0;
   rvt::Ring<Outgoing> segments_;  // advertised, and not yet acknowledged
   Index cursor_ = 0;

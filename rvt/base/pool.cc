@@ -2,6 +2,8 @@
 
 namespace softrvt::rvt {
 
+bool Lease::written_off() const { return pool_ != nullptr && epoch_ != pool_->epoch_; }
+
 void Lease::GiveBack() {
   Pool& pool = *std::exchange(pool_, nullptr);
   if (epoch_ != pool.epoch_) return;

@@ -29,6 +29,7 @@ class Lease {
 
   explicit operator bool() const { return pool_ != nullptr; }
   bool is_from(const Pool& pool) const { return pool_ == &pool; }
+  bool written_off() const;
   uint32_t units() const { return units_; }
 
  private:

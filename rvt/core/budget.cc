@@ -42,4 +42,29 @@ void Budget::OnLineChanged() {
   }
 }
 
+std::shared_ptr<Budget> DestinationBudgets::For(Environment& environment,
+                                                const Endpoint& destination) {
+  std::weak_ptr<Budget>& known = budgets_[destination];
+  if (std::shared_ptr<Budget> budget = known.lock()) return budget;
+  std::shared_ptr<Budget> budget(new Budget(environment, limit_),
+                                 [this, destination](Budget* unused) {
+                                   delete unused;
+                                   budgets_.erase(destination);
+                                 });
+  known = budget;
+  return budget;
+}
+
+uint64_t DestinationBudgets::used() const {
+  uint64_t total = 0;
+  for (const auto& [destination, budget] : budgets_) total += budget.lock()->used();
+  return total;
+}
+
+unsigned DestinationBudgets::CountWaiters() const {
+  unsigned total = 0;
+  for (const auto& [destination, budget] : budgets_) total += budget.lock()->CountWaiters();
+  return total;
+}
+
 }  // namespace softrvt::rvt

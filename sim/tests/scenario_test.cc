@@ -179,6 +179,26 @@ TEST(Simulate, AHandshakeThatNeverGetsThroughAbandonsItsWork) {
   EXPECT_EQ(outcome.abandoned, 2);
 }
 
+// The random scenarios have too few QPs for any to wait its turn.
+TEST(Simulate, TID_105_MoreWritersThanFlowsFinishUnderFaults) {
+  const std::string tid = "tid = {page = 1024, min_transfer = 2048, segment_pages = 2}";
+  std::string tables = "host = [{name = 'a', " + tid + "}, {name = 'b', " + tid + "}]\n";
+  for (int i = 0; i < 50; ++i) {
+    const std::string name = "'q" + std::to_string(i) + "'\n";
+    tables += "[[qp]]\nmtu = 1024\nname = " + name;
+    tables += "[[work]]\nop = 'write'\nqp = " + name;
+    tables += "[[work]]\nop = 'write'\nsize = 5120\ncount = 12\nat = '1ms'\nqp = " + name;
+  }
+  const Outcome calm = RunWith(tables);
+  EXPECT_EQ(calm.marks[Raw(rvt::Mark::kTidWrite)], 50 * 12);
+  EXPECT_EQ(calm.marks[Raw(rvt::Mark::kTidResourceRnr)], 0);
+
+  tables += "[faults]\nloss = '1%'\ndup = '1%'\nreorder = '1%'";
+  for (int seed = 1; seed <= 10; ++seed) {
+    EXPECT_TRUE(RunWith("seed = " + std::to_string(seed) + "\n" + tables).all_succeeded()) << seed;
+  }
+}
+
 // Each of these once broke an invariant.
 TEST(Simulate, RegressionsStayFixed) {
   int count = 0;

@@ -65,8 +65,11 @@ std::optional<uint64_t> Node::UpdateWord(MrId, uint64_t address, Operation opera
 
 Pair::Pair(const Options& options) : a(options, 1), b(options, 2), options_(options) {}
 
-Pair::Qps Pair::Connect(QpType type) {
+Pair::Qps Pair::Connect(QpType type, uint16_t port_offset) {
   const Qpn qpn{next_qpn_++};
+  const auto endpoint_of = [&](const Node& node) {
+    return Endpoint{node.endpoint.ip, static_cast<uint16_t>(node.endpoint.port + port_offset)};
+  };
   auto connect = [&](Node& node, const Node& peer) -> Qp& {
     Qp& qp = *node.engine.CreateQp({.qpn = qpn,
                                     .type = type,
@@ -77,7 +80,7 @@ Pair::Qps Pair::Connect(QpType type) {
                                     .max_send_sge = 16,
                                     .max_receive_sge = 16});
     QpAttributes attributes{.access = kAllAccess,
-                            .route = {node.endpoint, peer.endpoint},
+                            .route = {endpoint_of(node), endpoint_of(peer)},
                             .destination_qpn = qpn,
                             .mtu = options_.mtu,
                             .rq_psn = 0xfffff0,
@@ -93,7 +96,7 @@ Pair::Qps Pair::Connect(QpType type) {
     }
     return qp;
   };
-  return {connect(a, b), connect(b, a)};
+  return {connect(a, b), connect(b, a), qpn};
 }
 
 void Pair::Negotiate(Qps qps) {

@@ -56,12 +56,13 @@ class Pair {
   struct Qps {
     Qp& a;
     Qp& b;
+    Qpn qpn;  // of both
   };
 
   explicit Pair(const Options& options = {});
 
-  Qps Connect(QpType type = QpType::kRc);  // both in RTS
-  void Negotiate(Qps qps);                 // a first WRITE, after which TID RDMA is on
+  Qps Connect(QpType type = QpType::kRc, uint16_t port_offset = 0);  // both in RTS
+  void Negotiate(Qps qps);  // a first WRITE, after which TID RDMA is on
 
   // Posts, signaled, a request from `local` in a's memory to `remote` in b's.
   void Post(Qp& qp, Operation operation, uint32_t length, uint64_t local = 0, uint64_t remote = 0);

@@ -243,6 +243,78 @@ TEST_F(OneFlowTest, TID_26_ABusyQpGivesItsFlowToOneThatWaits) {
   ExpectNothingHeld();
 }
 
+class ManyWritersTest : public TidTest {
+ protected:
+  // The first timeout comes at 134 ms, after a write-off.
+  ManyWritersTest() : TidTest({.mtu = 4096, .timeout = 15}) {
+    for (uint32_t i = 0; i < tid::kMaxFlows + 8; ++i)
+      Negotiate(writers_.emplace_back(Connect(QpType::kRc, /*port_offset=*/i % 2)));
+  }
+
+  void PostToEach(int count) {
+    for (const Qps& qps : writers_) {
+      for (int i = 0; i < count; ++i) Post(qps.a, Operation::kWrite, kSegment);
+    }
+  }
+
+  std::vector<Qps> writers_;
+};
+
+TEST_F(ManyWritersTest, TID_105_TheyTakeTurnsAndResendNothing) {
+  PostToEach(20);
+  Settle();
+  const std::vector<Completion> completions = a.Poll();
+  ASSERT_EQ(completions.size(), 20 * writers_.size());
+  EXPECT_EQ(b.Count(Mark::kTidResourceRnr), 0);
+  EXPECT_EQ(std::ranges::count_if(sent, &PacketTag::retransmission), 0);
+
+  // The first to come have eight WRITEs out before anyone waits, and then let the last one in.
+  const auto first_of_last = std::ranges::find(completions, writers_.back().qpn, &Completion::qpn);
+  EXPECT_LE(
+      std::ranges::count(completions.begin(), first_of_last, writers_[0].qpn, &Completion::qpn), 8);
+  ExpectNothingHeld();
+}
+
+TEST_F(ManyWritersTest, TID_105_AQpThatEndsPassesOnItsTurnOrItsPlace) {
+  lose = [](const PacketTag&) { return true; };
+  PostToEach(1);
+  Settle();
+  ASSERT_EQ(Sent(PacketKind::kTidWriteRequest), tid::kMaxFlows);
+  for (const uint32_t failing : {tid::kMaxFlows, 0U})
+    ASSERT_EQ(a.engine.ModifyQp(writers_[failing].a, {.state = QpState::kError}), Status::kOk);
+  Settle();
+  ASSERT_EQ(Sent(PacketKind::kTidWriteRequest), tid::kMaxFlows + 1);
+  EXPECT_EQ(sent.back().qpn, writers_[tid::kMaxFlows + 1].qpn);
+}
+
+TEST_F(ManyWritersTest, TID_105_DeadPeersDoNotKeepTheTurns) {
+  for (size_t i = 0; i < tid::kMaxFlows; ++i) b.engine.DestroyQp(writers_[i].b);
+  PostToEach(1);
+  RunFor(99ms);
+  EXPECT_TRUE(a.Poll().empty());
+  RunFor(2ms);
+  EXPECT_EQ(Statuses(), std::vector(writers_.size() - tid::kMaxFlows, WcStatus::kSuccess));
+}
+
+TEST_F(ManyWritersTest, TID_105_ATurnThatWasWrittenOffStartsNoFurtherWrite) {
+  lose = [](const PacketTag&) { return true; };
+  PostToEach(1);
+  RunFor(101ms);
+  ASSERT_EQ(a.Count(Mark::kBudgetWrittenOff), 1);
+  ASSERT_EQ(a.engine.usage().waiting_qps, 0U);
+
+  Post(writers_[0].a, Operation::kWrite, kSegment);
+  lose = [&](const PacketTag& tag) {
+    if (tag.kind == PacketKind::kTidWriteRequest && !tag.retransmission) {
+      EXPECT_EQ(std::ranges::count(a.Poll(), tag.qpn, &Completion::qpn), 1);
+    }
+    return false;
+  };
+  RunFor(1s);
+  EXPECT_EQ(b.Count(Mark::kTidWriteSegmentReceived), writers_.size() + 1);
+  ExpectNothingHeld();
+}
+
 class SmallBudgetTest : public TidTest {
  protected:
   SmallBudgetTest() : TidTest({.engine = {.sink_budget_bytes = 100'000}, .timeout = 8}) {}
