@@ -38,7 +38,7 @@ class Device final : public QpHome {
   Reception Steer(const IncomingPacket& raw, bool first_of_batch);
   bool IsIntact(const IncomingPacket& raw) const;
   bool IsFromPeer(const Qp& qp, const Endpoint& source) const;
-  void FailOverrunQpsNow();
+  [[gnu::cold]] void FailOverrunQpsNow();
 
   Extension* const extension_;
   uint64_t management_datagrams_ = 0;

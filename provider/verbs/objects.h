@@ -170,7 +170,7 @@ constexpr ibv_mtu MtuCode(uint32_t bytes) {
   return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
 }
 
-int RefuseInherited();
+[[gnu::cold]] int RefuseInherited();
 
 // For when libibverbs has read an event. Call it without the runtime's lock.
 void RefillAfterRead(EventQueue& queue);

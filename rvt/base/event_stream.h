@@ -17,7 +17,9 @@ class EventStream {
   // Calls `tell` with each observer of the topic, so an event is built only if someone listens.
   template <typename Tell>
   void Emit(Topic topic, Tell tell) const {
-    for (Observer* observer : observers_[Raw(topic)]) tell(*observer);
+    if (!observers_[Raw(topic)].empty()) [[unlikely]] {
+      for (Observer* observer : observers_[Raw(topic)]) tell(*observer);
+    }
   }
 
   void Note(Qpn qpn, Mark mark) const {

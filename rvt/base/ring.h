@@ -49,7 +49,7 @@ class Ring {
   }
 
  private:
-  void Grow() {
+  [[gnu::cold, gnu::noinline]] void Grow() {
     const size_t capacity = capacity_ == 0 ? 1 : 2 * capacity_;
     auto slots = std::make_unique<T[]>(capacity);
     for (Index i = first_; i != limit_; ++i) slots[i & (capacity - 1)] = std::move((*this)[i]);

@@ -29,13 +29,13 @@ class Inbox {
   Outcome Place(const Packet& packet);
   Outcome PlaceDatagram(const Packet& packet, Bytes grh);
 
-  void AbandonMessage();       // its receive serves the next message
-  void Fail(WcStatus status);  // completes the receive in use, if there is one
-  void FlushPosted();          // those in the QP's own queue
+  void AbandonMessage();             // its receive serves the next message
+  void Fail(WcStatus status);        // completes the receive in use, if there is one
+  [[gnu::cold]] void FlushPosted();  // those in the QP's own queue
   void Discard();
 
  private:
-  Outcome Invalid(const Header& header, const char* why) const;
+  [[gnu::cold]] Outcome Invalid(const Header& header, const char* why) const;
   Outcome BeginSend();
   Outcome Scatter(Bytes bytes);
   Outcome BeginWrite(const Header& header);

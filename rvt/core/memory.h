@@ -124,8 +124,9 @@ class Memory {
                         Access needed) const;
   const char* WhyUnbindable(const Grant& window, const Grant* target, const Claimant& by,
                             const WindowBinding& binding) const;
-  void ReportKey(ProblemKind kind, const Claimant& by, const Sge& range, const char* why) const;
-  bool ReportFault(const MrRef& reference, uint32_t offset, size_t length) const;
+  [[gnu::cold]] void ReportKey(ProblemKind kind, const Claimant& by, const Sge& range,
+                               const char* why) const;
+  [[gnu::cold]] bool ReportFault(const MrRef& reference, uint32_t offset, size_t length) const;
 
   Environment& environment_;
   std::unordered_map<uint32_t, Grant> grants_;  // by the key's index

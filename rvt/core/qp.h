@@ -48,7 +48,7 @@ class Qp : public Place {
   void Wake() { home_.ready.Join(*this); }
   void Note(Mark mark) const { env.events.Note(qpn(), mark); }
   void NoteExpiry(TimerKind timer) const;
-  void Raise(AsyncEvent event) const { env.host.OnAsyncEvent(event, init.owner); }
+  [[gnu::cold]] void Raise(AsyncEvent event) const { env.host.OnAsyncEvent(event, init.owner); }
   void NoteFirstRequest();
   void Complete(Cq& cq, const Cq::Entry& entry);
   void OnSendsDrained();
@@ -63,8 +63,8 @@ class Qp : public Place {
 
   // These stop the service, so it must return at once. The status goes to the oldest send, or to
   // the receive in use. A failed send takes an RC QP to ERR, and any other to SQE.
-  void FailSends(WcStatus status);
-  void FailReceives(WcStatus status);
+  [[gnu::cold]] void FailSends(WcStatus status);
+  [[gnu::cold]] void FailReceives(WcStatus status);
 
   Environment& env;
   Memory& memory;

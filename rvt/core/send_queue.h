@@ -55,8 +55,8 @@ class SendQueue {
   void Start() { ++s_tail_; }
   bool ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into, uint32_t* crc) const;
 
-  void RetireOldest();          // as a success
-  void Flush(WcStatus oldest);  // the others complete as flushed
+  void RetireOldest();                        // as a success
+  [[gnu::cold]] void Flush(WcStatus oldest);  // the others complete as flushed
   void Discard();
 
   const Wqe* FindUserOf(MrId mr);
@@ -68,13 +68,13 @@ class SendQueue {
   };
 
   Status Check(const SendRequest& request, uint64_t length) const;
-  Status RefuseAsFull(const SendRequest& request) const;
+  [[gnu::cold]] Status RefuseAsFull(const SendRequest& request) const;
   void Prepare(Wqe& wqe, std::span<const Sge> sges);
   void ApplyLocal(Wqe& wqe);
   Claimant ClaimantOf(const Wqe& wqe) const;
   Completion CompletionOf(const Wqe& wqe, WcStatus status) const;
   void Retire(WcStatus status);
-  void DeliverHeld(Time until);
+  [[gnu::cold]] void DeliverHeld(Time until);
 
   Qp& qp_;
   Ring<Wqe> wqes_;

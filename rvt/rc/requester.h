@@ -40,10 +40,10 @@ class Requester {
   void UpdateCredits(const Aeth& aeth);
   void OnPeerProgress();  // restores the retry count and restarts the timer
   void OnReplay();        // only restarts the timer, and ends the wait of RC-27
-  void ImplicitNak();
+  [[gnu::cold]] void ImplicitNak();
   void Resend();          // all that is unacknowledged, at no cost in retries
   void DoRcCompletion();  // of the oldest request
-  void FailWith(WcStatus status, const char* why);
+  [[gnu::cold]] void FailWith(WcStatus status, const char* why);
   void FailWithNak(uint8_t syndrome);
 
  private:
@@ -69,7 +69,7 @@ class Requester {
   bool at_rd_atomic_limit() const;
 
   // requester_ack.cc
-  void OnNak(Psn psn, const Aeth& aeth);
+  [[gnu::cold]] void OnNak(Psn psn, const Aeth& aeth);
   void OnRnrNak(uint8_t timer_code);
   void OnReadResponse(Psn psn, const Packet& packet);
   void OnAtomicAck(Psn psn, const Header& header);

@@ -33,9 +33,9 @@ class Responder {
   void NakAsNotReady(uint8_t timer_code);           // for r_psn
   void Rewind(AckQueue::Index last_kept, Psn psn);  // TID-46
   void Resume(Psn psn);                             // undoes it, up to there
-  void Refuse(NakCode code, WcStatus receive_status = WcStatus::kLocalQpOperation);
-  void RefuseAsInvalid(const char* name, const char* why);
-  void RefuseAt(Psn psn, NakCode code, WcStatus receive_status);
+  [[gnu::cold]] void Refuse(NakCode code, WcStatus receive_status = WcStatus::kLocalQpOperation);
+  [[gnu::cold]] void RefuseAsInvalid(const char* name, const char* why);
+  [[gnu::cold]] void RefuseAt(Psn psn, NakCode code, WcStatus receive_status);
   Aeth CurrentAeth() const;
   void BuildAck(PacketWriter& writer, Psn psn, const Aeth& aeth);
   PacketTag TagResponse(PacketKind kind, AckEntry& entry);  // for its next_psn
@@ -51,14 +51,14 @@ class Responder {
   void OnRead(const Header& header);
   void OnAtomic(const Packet& packet);
   std::optional<uint64_t> Execute(const Packet& atomic);
-  void OnDuplicateMessage(Psn psn);
-  void OnDuplicateRead(Psn psn, const Header& header);
-  void OnDuplicateAtomic(Psn psn, const Packet& packet);
+  [[gnu::cold]] void OnDuplicateMessage(Psn psn);
+  [[gnu::cold]] void OnDuplicateRead(Psn psn, const Header& header);
+  [[gnu::cold]] void OnDuplicateAtomic(Psn psn, const Packet& packet);
   void Consume(uint32_t psns, bool ends_message);
 
   // responder_reply.cc
   void RequestAck(bool promptly);
-  void Nak(uint8_t syndrome);
+  [[gnu::cold]] void Nak(uint8_t syndrome);
   void ForgetSentNak();
   bool BuildResponse(PacketWriter& writer, AckQueue::Index index);
   bool BuildReadResponse(PacketWriter& writer, AckEntry& entry);

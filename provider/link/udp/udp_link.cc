@@ -59,7 +59,7 @@ class UdpLink final : public Link {
   bool Bind(shim::PrivateFd& socket, uint16_t port) const;
   int SocketOf(uint16_t port) const;
   bool ReceiveFrom(uint16_t port, PacketSink& sink);
-  bool ReportErrors(uint16_t port, PacketSink& sink);
+  [[gnu::cold]] bool ReportErrors(uint16_t port, PacketSink& sink);
   bool Sweep(PacketSink& sink);
 
   UdpOptions options_;
