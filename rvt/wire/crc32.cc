@@ -10,6 +10,8 @@
 #include <immintrin.h>
 #endif
 
+#include "rvt/wire/bytes.h"
+
 namespace softrvt::rvt {
 namespace {
 
@@ -23,10 +25,12 @@ uint32_t CopyThenCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
 // ISA-L cannot copy as it sums, cannot multiply 256 bits at a time, and is slow to
 // start and finish. So where the CPU allows, it gets only what is left over from whole strides.
 constexpr size_t kLongBytes = 512;
+constexpr size_t kShortBytes = 192;  // the masked headers and less than a stride
+
+bool CanMultiply() { return __builtin_cpu_supports("pclmul") && __builtin_cpu_supports("avx2"); }
 
 bool CanFold(size_t bytes) {
-  return (bytes >= kLongBytes || (bytes > 0 && bytes % kCrcStrideBytes == 0)) &&
-         __builtin_cpu_supports("pclmul") && __builtin_cpu_supports("avx2");
+  return (bytes >= kLongBytes || (bytes > 0 && bytes % kCrcStrideBytes == 0)) && CanMultiply();
 }
 
 // For each half of each 128-bit block in a stride, what moves it on by `distance(block)` bytes.
@@ -90,6 +94,40 @@ consteval auto Factors(auto distance) {
   const __m128i constants = {static_cast<int64_t>(kInverse), int64_t{kPolynomial}};
   const __m128i multiple = _mm_clmulepi64_si128(sum, constants, 0x00);
   return ~_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(multiple, constants, 0x10), 2);
+}
+
+[[gnu::target("avx2,pclmul")]] __m128i Moved(uint64_t word, const uint64_t* factor) {
+  const __m128i by = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(factor));
+  return _mm_clmulepi64_si128(_mm_cvtsi64_si128(static_cast<int64_t>(word)), by, 0x00);
+}
+
+// `factor` is the first word's, and there is one before it for every four bytes.
+[[gnu::target("avx2,pclmul")]] __m128i SumOfMoved(Bytes bytes, const uint64_t* factor) {
+  __m128i sum = {};
+  for (; bytes.size() >= 16; bytes = bytes.subspan(16), factor -= 4) {
+    sum ^= Moved(LoadNative<uint64_t>(&bytes[0]), factor) ^
+           Moved(LoadNative<uint64_t>(&bytes[8]), factor - 2);
+  }
+  if (bytes.size() >= 8) sum ^= Moved(LoadNative<uint64_t>(bytes.data()), factor);
+  if (bytes.size() % 8 != 0)
+    sum ^= Moved(LoadNative<uint32_t>(bytes.last(4).data()), factor - bytes.size() / 8 * 2);
+  return sum;
+}
+
+// Moves each word straight to the end. A wider load would have to wait for the stores that have
+// just written a header.
+[[gnu::flatten, gnu::target("avx2,pclmul")]] uint32_t SumWords(uint32_t crc, Bytes first,
+                                                               Bytes second) {
+  // By the 4-byte steps from a word's start to the end. Moved() loads one more than it uses.
+  static constexpr auto kToEnd = [] {
+    std::array<uint64_t, kShortBytes / 4 + 2> factors{};
+    for (size_t steps = 1; steps < factors.size(); ++steps)
+      factors[steps] = uint64_t{polynomial::Power(polynomial::kX, 32 * (steps - 1))} << 1;
+    return factors;
+  }();
+  const uint64_t* const middle = &kToEnd[second.size() / 4];
+  const uint64_t* const start = middle + first.size() / 4;
+  return Reduce(Moved(~crc, start) ^ SumOfMoved(first, start) ^ SumOfMoved(second, middle));
 }
 
 // `copy` may be null. `lanes` start as zeros.
@@ -165,6 +203,15 @@ uint32_t Crc32(uint32_t crc, Bytes bytes) {
   }
 #endif
   return crc32_gzip_refl(crc, bytes.data(), bytes.size());
+}
+
+uint32_t Crc32(uint32_t crc, Bytes first, Bytes second) {
+#if defined(__x86_64__)
+  const size_t size = first.size() + second.size();
+  if (size > 0 && size <= kShortBytes && (first.size() | second.size()) % 4 == 0 && CanMultiply())
+    return SumWords(crc, first, second);
+#endif
+  return Crc32(Crc32(crc, first), second);
 }
 
 uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {

@@ -11,6 +11,9 @@ inline constexpr size_t kCrcStrideBytes = 128;
 // Continues `crc`, which is 0 at the start, as zlib's crc32 does.
 uint32_t Crc32(uint32_t crc, Bytes bytes);
 
+// The same over two pieces, and quicker if they are as short as headers.
+uint32_t Crc32(uint32_t crc, Bytes first, Bytes second);
+
 // Fills `into` and continues `crc` over it, in one pass where the CPU allows. The result fits the
 // copy even if another thread is changing the source.
 uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into);

@@ -1,5 +1,7 @@
 #include "rvt/wire/icrc.h"
 
+#include <algorithm>
+
 #include "rvt/wire/bytes.h"
 #include "rvt/wire/crc32.h"
 #include "rvt/wire/header.h"
@@ -8,32 +10,34 @@ namespace softrvt::rvt {
 namespace {
 
 constexpr size_t kIpv4Bytes = 20, kIpv6Bytes = 40, kUdpBytes = 8;
+constexpr size_t kMaskedBytes = 8 + kIpv6Bytes + kUdpBytes;  // at most
 constexpr uint8_t kUdpProtocol = 17, kHopLimit = 64;
 
 size_t NetworkHeaderBytes(const Route& route) {
   return (route.destination.ip.is_v4() ? kIpv4Bytes : kIpv6Bytes) + kUdpBytes;
 }
 
-// Writes the headers with ones in every field that may change on the way (RC-03).
-void WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
-  const size_t udp_length = kUdpBytes + packet_bytes;
+// The headers with ones in every field that may change on the way (RC-03), after four bytes of ones
+// and, for IPv6, four zeros before those. Returns the end, which is a whole number of words on.
+uint8_t* WriteMaskedHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
+  const auto put = [&](uint32_t first, uint32_t second) {
+    Store64(to, uint64_t{first} << 32 | second);
+    to += sizeof(uint64_t);
+  };
+  const uint32_t udp_length = kUdpBytes + packet_bytes;
   const uint8_t* source = route.source.ip.bytes.data();
   const uint8_t* destination = route.destination.ip.bytes.data();
   if (route.destination.ip.is_v4()) {
-    Store32(to, 0x45ff0000 | (kIpv4Bytes + udp_length));
-    Store32(to + 4, 0x00004000);  // ID 0, DF
-    Store32(to + 8, 0xff00ffff | kUdpProtocol << 16);
-    std::memcpy(to + 12, source + 12, 4);
-    std::memcpy(to + 16, destination + 12, 4);
+    put(~0U, 0x45ff0000 | (kIpv4Bytes + udp_length));
+    put(0x00004000, 0xff00ffff | kUdpProtocol << 16);  // ID 0, DF
+    put(Load32(source + 12), Load32(destination + 12));
   } else {
-    Store32(to, 0x6fffffff);
-    Store32(to + 4, udp_length << 16 | kUdpProtocol << 8 | 0xff);
-    std::memcpy(to + 8, source, 16);
-    std::memcpy(to + 24, destination, 16);
+    put(0, ~0U);
+    put(0x6fffffff, udp_length << 16 | kUdpProtocol << 8 | 0xff);
+    to = std::copy_n(destination, 16, std::copy_n(source, 16, to));
   }
-  uint8_t* udp = to + NetworkHeaderBytes(route) - kUdpBytes;
-  Store32(udp, uint32_t{route.source.port} << 16 | kRocePort);
-  Store32(udp + 4, udp_length << 16 | 0xffff);
+  put(uint32_t{route.source.port} << 16 | kRocePort, udp_length << 16 | 0xffff);
+  return to;
 }
 
 uint32_t ComputeIcrc(const Route& route, Bytes packet) {
@@ -75,7 +79,8 @@ size_t WordsFromIpId(Bytes packet) {
 
 size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to) {
   const size_t size = NetworkHeaderBytes(route);
-  WriteMaskedHeaders(route, packet_bytes, to);
+  uint8_t masked[kMaskedBytes];
+  std::copy_n(WriteMaskedHeaders(route, packet_bytes, masked) - size, size, to);
   Store16(to + size - 2, 0);  // no UDP checksum
   if (route.destination.ip.is_v4()) {
     to[1] = 0;
@@ -93,25 +98,16 @@ size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to)
 }
 
 uint32_t IcrcOfFirst(size_t bytes, const Route& route, Bytes packet) {
-  // The headers, or all of a small packet, are copied behind the pseudo-header, so that whole
-  // strides remain. Zeros in front make that whole strides too. They change nothing, because the
-  // CRC's state is zero once it has read the first four of the eight bytes of ones.
-  const size_t copied = kPsnOffset + (bytes - kPsnOffset) % kCrcStrideBytes;
-  const size_t network_bytes = NetworkHeaderBytes(route);
-  const size_t size = sizeof(uint32_t) + network_bytes + copied;
-  alignas(64) uint8_t head[2 * kCrcStrideBytes];
-  uint8_t* const end = head + (size > kCrcStrideBytes ? sizeof head : kCrcStrideBytes);
-  uint8_t* const bth = end - copied;
-  std::memset(head, 0, kCrcStrideBytes / 2);  // in one call it would be `rep stos`
-  std::memset(head + kCrcStrideBytes / 2, 0, kCrcStrideBytes / 2);
-  Store32(end - size, ~0U);
-  WriteMaskedHeaders(route, packet.size(), bth - network_bytes);
-  // The compiler's own expansion of this call is `rep movs`, which takes longer than the CRC.
-  void* (*volatile const copy)(void*, const void*, size_t) = std::memcpy;
-  copy(bth, packet.data(), copied);
-  bth[4] = 0xff;
-  const uint32_t crc = Crc32(~0U, {head, end});
-  return copied == bytes ? crc : Crc32(crc, packet.subspan(copied, bytes - copied));
+  // The CRC's state is zero once it has read the first four of the ICRC's eight bytes of ones, so
+  // it starts from there, and zeros in front change nothing.
+  uint8_t masked[kMaskedBytes + kPsnOffset];
+  uint8_t* const bth = WriteMaskedHeaders(route, packet.size(), masked);
+  Store64(bth, Load64(packet.data()) | 0xff000000);
+  // The headers, or all of a small packet, go with it, so that whole strides remain.
+  const size_t odd = (bytes - kPsnOffset) % kCrcStrideBytes;
+  const uint32_t crc = Crc32(~0U, {masked, bth + kPsnOffset}, packet.subspan(kPsnOffset, odd));
+  const Bytes strides = packet.first(bytes).subspan(kPsnOffset + odd);
+  return strides.empty() ? crc : Crc32(crc, strides);
 }
 
 void SealIcrc(const Route& route, MutableBytes packet) {
