@@ -28,15 +28,15 @@ Device::Device(const Config& config, Host& host, Extension* extension)
       sink_budget_(env, config.sink_budget_bytes),
       windows_(config.send_window_bytes) {}
 
-Qp* Device::FindQp(Qpn qpn) const {
-  const auto found = qps.find(qpn);
-  return found == qps.end() ? nullptr : found->second.get();
+Qp* Device::FindQp(Qpn qpn) {
+  const std::unique_ptr<Qp>* found = qps.Find(qpn);
+  return found != nullptr ? found->get() : nullptr;
 }
 
 std::vector<Qp*> Device::QpsInCreationOrder() const {
   std::vector<Qp*> ordered;
-  ordered.reserve(qps.size());
-  for (const auto& [qpn, qp] : qps) ordered.push_back(qp.get());
+  ordered.reserve(qps.entries().size());
+  for (const auto& [qpn, qp] : qps.entries()) ordered.push_back(qp.get());
   std::sort(ordered.begin(), ordered.end(),
             [](Qp* a, Qp* b) { return a->ordinal() < b->ordinal(); });
   return ordered;
@@ -71,21 +71,21 @@ bool Device::IsFromPeer(const Qp& qp, const Endpoint& source) const {
 
 // RC-07
 Reception Device::Steer(const IncomingPacket& raw, bool first_of_batch) {
-  const std::optional<Packet> packet = ParsePacket(raw.bytes);
-  if (!packet) return DropCause::kMalformed;
+  Packet packet{.payload = raw.bytes};  // or it is all cleared with a slow `rep stos`
+  if (!ParsePacket(raw.bytes, packet)) return DropCause::kMalformed;
   if (!IsIntact(raw)) return DropCause::kBadIcrc;
-  const Header& header = packet->header;
+  const Header& header = packet.header;
   if ((header.pkey | kPkeyMembershipBit) != kDefaultPkey) return DropCause::kBadPkey;
 
   std::optional<Qpn> qpn = header.destination;
   if (header.transport == Transport::kVendor) {
-    qpn = extension_ != nullptr ? extension_->DestinationOf(*packet) : std::nullopt;
+    qpn = extension_ != nullptr ? extension_->DestinationOf(packet) : std::nullopt;
     if (!qpn) return DropCause::kMalformed;
   }
   if (qpn == kManagementQpn && management_agent != nullptr) {
     if (header.transport != Transport::kUd) return DropCause::kWrongTransport;
     if (header.qkey != kManagementQkey) return DropCause::kBadQkey;
-    management_agent->OnDatagram(raw.route, packet->payload);
+    management_agent->OnDatagram(raw.route, packet.payload);
     return std::nullopt;
   }
 
@@ -96,7 +96,7 @@ Reception Device::Steer(const IncomingPacket& raw, bool first_of_batch) {
   if (qp->init.type != QpType::kUd && !IsFromPeer(*qp, raw.route.source)) {
     return DropCause::kWrongSource;
   }
-  return qp->service().Receive(*packet, raw, first_of_batch);
+  return qp->service().Receive(packet, raw, first_of_batch);
 }
 
 // A QP's turn lasts until the batch is full, so that its packets form long runs of one size.

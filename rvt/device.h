@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "rvt/base/table.h"
 #include "rvt/core/budget.h"
 #include "rvt/core/qp.h"
 #include "rvt/engine.h"
@@ -20,7 +21,7 @@ class Device final : public QpHome {
     if (!overrun_qps.empty()) FailOverrunQpsNow();
   }
 
-  Qp* FindQp(Qpn qpn) const;
+  Qp* FindQp(Qpn qpn);
   std::vector<Qp*> QpsInCreationOrder() const;
   Usage usage() const;
 
@@ -46,7 +47,7 @@ class Device final : public QpHome {
   DestinationBudgets windows_;
 
  public:
-  std::unordered_map<Qpn, std::unique_ptr<Qp>> qps;
+  Table<Qpn, std::unique_ptr<Qp>> qps;
 };
 
 }  // namespace softrvt::rvt

@@ -101,11 +101,11 @@ Qp* Engine::CreateQp(const QpInit& init) {
     return nullptr;
   auto qp =
       std::make_unique<Qp>(device_->env, device_->memory, *device_, init, ++device_->qps_created);
-  return (device_->qps[init.qpn] = std::move(qp)).get();
+  return device_->qps.Add(init.qpn, std::move(qp)).get();
 }
 
 void Engine::DestroyQp(Qp& qp) {
-  device_->qps.erase(qp.qpn());
+  device_->qps.Erase(qp.qpn());
   device_->FailOverrunQps();
 }
 

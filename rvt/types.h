@@ -38,7 +38,12 @@ struct IpAddress {
   static constexpr IpAddress V4(uint8_t a, uint8_t b, uint8_t c, uint8_t d) {
     return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d}};
   }
-  constexpr bool is_v4() const { return *this == V4(bytes[12], bytes[13], bytes[14], bytes[15]); }
+  constexpr bool is_v4() const {
+    using Words = std::array<uint32_t, 4>;
+    const Words own = std::bit_cast<Words>(bytes),
+                mapped = std::bit_cast<Words>(V4(0, 0, 0, 0).bytes);
+    return (own[0] | own[1]) == 0 && own[2] == mapped[2];
+  }
   friend constexpr auto operator<=>(const IpAddress&, const IpAddress&) = default;
   // Each packet needs several, and the default would call memcmp.
   friend constexpr bool operator==(const IpAddress& a, const IpAddress& b) {

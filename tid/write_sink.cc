@@ -314,9 +314,10 @@ void WriteSink::SayFarewell(rvt::PacketWriter& writer) {
 // TID-66, TID-67
 void WriteSink::RestartResourceTimer(rvt::Duration extra) {
   if (peer_.qp.env.config.never_give_up) return;
-  const std::optional<rvt::Duration> timeout = peer_.connection.Timeout(peer_.remote.timeout);
-  resource_timer_.Start(
-      extra + (timeout ? kResourceTimeouts * *timeout : peer_.config().unbounded_peer_limit));
+  const uint8_t timeout = peer_.remote.timeout;
+  resource_timer_.Start(extra + (timeout != 0
+                                     ? kResourceTimeouts * peer_.connection.LengthOf(timeout)
+                                     : peer_.config().unbounded_peer_limit));
 }
 
 void WriteSink::OnResourceTimeout() {

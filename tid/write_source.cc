@@ -217,10 +217,7 @@ void WriteSource::OnProgress() {
   requester_.OnPeerProgress();
 }
 
-void WriteSource::RestartTimer() {
-  if (const auto timeout = peer_.connection.Timeout(peer_.qp.attributes.timeout))
-    retry_timer_.Start(*timeout);
-}
+void WriteSource::RestartTimer() { peer_.connection.RestartRetryTimer(retry_timer_); }
 
 // TID-57, TID-65
 void WriteSource::OnTimeout() {

@@ -18,8 +18,10 @@ class Coalescer {
  public:
   // Each returns true to hold the output back.
   bool OnPost(rvt::Time now, size_t requests) {
-    if (const auto delivery = std::exchange(unanswered_delivery_, std::nullopt)) {
-      prompt_replies_ = now - *delivery < kPrompt ? std::min(prompt_replies_ + 1, kHabit) : 0;
+    if (unanswered_delivery_) {
+      const bool prompt = now - *unanswered_delivery_ < kPrompt;
+      prompt_replies_ = prompt ? std::min(prompt_replies_ + 1, kHabit) : 0;
+      unanswered_delivery_.reset();
     }
     const bool in_burst = ++posts_ > 1 || posts_in_last_burst_ >= kBurst;
     held_ = in_burst && held_ + requests < kMaxHeld ? held_ + requests : 0;

@@ -97,10 +97,11 @@ void Inbox::Finish(const Header& last) {
   const bool send = info.family == Family::kSend;
   if (!send && !info.immediate) return AbandonMessage();
 
-  Completion completion{
-      .operation = send ? Operation::kReceive : Operation::kReceiveWriteWithImmediate,
-      .solicited = last.solicited,
-      .length = placed_};
+  Cq::Entry entry = EntryFor(send ? Operation::kReceive : Operation::kReceiveWriteWithImmediate,
+                             WcStatus::kSuccess);
+  Completion& completion = entry.completion;
+  completion.solicited = last.solicited;
+  completion.length = placed_;
   if (info.immediate) completion.immediate = last.immediate;
   if (last.transport == Transport::kUd) completion.source_qpn = last.source;
   const Claimant peer{qp_.qpn(), qp_.init.pd, Holder::kIncomingWrite};
@@ -108,17 +109,22 @@ void Inbox::Finish(const Header& last) {
     completion.invalidated = Key{last.immediate};
   }
   AbandonMessage();
-  Complete(completion);
+  Complete(entry);
 }
 
-void Inbox::Complete(Completion completion) {
+Cq::Entry Inbox::EntryFor(Operation operation, WcStatus status) const {
+  return {{.wr_id = receive_.wr_id,
+           .id = receive_.id,
+           .time = qp_.env.clock.now(),
+           .qpn = qp_.qpn(),
+           .status = status,
+           .operation = operation}};
+}
+
+void Inbox::Complete(const Cq::Entry& entry) {
   has_receive_ = false;
-  completion.wr_id = receive_.wr_id;
-  completion.id = receive_.id;
-  completion.time = qp_.env.clock.now();
-  completion.qpn = qp_.qpn();
-  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(completion); });
-  qp_.Complete(*qp_.init.receive_cq, {completion});
+  qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(entry.completion); });
+  qp_.Complete(*qp_.init.receive_cq, entry);
 }
 
 void Inbox::AbandonMessage() {
@@ -130,7 +136,7 @@ void Inbox::AbandonMessage() {
 
 void Inbox::Fail(WcStatus status) {
   AbandonMessage();
-  if (has_receive_) Complete({.status = status, .operation = Operation::kReceive});
+  if (has_receive_) Complete(EntryFor(Operation::kReceive, status));
 }
 
 void Inbox::FlushPosted() {

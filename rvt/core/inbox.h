@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rvt/core/cq.h"
 #include "rvt/core/receive_queue.h"
 #include "rvt/core/sge_list.h"
 #include "rvt/wire/header.h"
@@ -42,7 +43,8 @@ class Inbox {
   Outcome PlaceWrite(const Packet& packet);
   bool TakeReceive();
   void Finish(const Header& last);
-  void Complete(Completion completion);
+  Cq::Entry EntryFor(Operation operation, WcStatus status) const;
+  void Complete(const Cq::Entry& entry);
 
   Qp& qp_;
   Family family_ = Family::kUnknown;  // of the message in progress

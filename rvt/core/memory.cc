@@ -32,14 +32,11 @@ void MrRef::Drop() {
 Memory::Grant& Memory::NewGrant(Pd pd, Key preferred) {
   const uint32_t first = preferred == Key{} ? environment_.host.Random() : Raw(preferred);
   uint32_t index = first >> 8;
-  while (index == 0 || grants_.contains(index)) index = (index + 1) % kKeyIndexes;
-  return grants_[index] = {.key = Key{index << 8 | (first & kTagMask)}, .pd = pd};
+  while (index == 0 || grants_.Find(index) != nullptr) index = (index + 1) % kKeyIndexes;
+  return grants_.Add(index, {.key = Key{index << 8 | (first & kTagMask)}, .pd = pd});
 }
 
-Memory::Grant* Memory::FindByIndex(Key key) {
-  const auto found = grants_.find(IndexOf(key));
-  return found == grants_.end() ? nullptr : &found->second;
-}
+Memory::Grant* Memory::FindByIndex(Key key) { return grants_.Find(IndexOf(key)); }
 
 Memory::Grant* Memory::FindValid(const Claimant& by, Key key, const Sge& range) {
   Grant* grant = FindByIndex(key);
@@ -84,7 +81,7 @@ Status Memory::Deregister(Key key) {
   const Region& region = *FindByIndex(key)->region;
   if (region.references > 0) return Status::kBusy;
   environment_.events.Emit(Topic::kMemory, [&](Observer& o) { o.OnDeregistered(region.id, key); });
-  grants_.erase(IndexOf(key));
+  grants_.Erase(IndexOf(key));
   return Status::kOk;
 }
 
@@ -100,7 +97,7 @@ Status Memory::DeallocateWindow(Key key) {
     return environment_.events.Refuse(Qpn{}, "key %#x names no memory window", Raw(key));
   }
   Unbind(*grant, Qpn{});
-  grants_.erase(IndexOf(key));
+  grants_.Erase(IndexOf(key));
   return Status::kOk;
 }
 

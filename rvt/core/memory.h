@@ -1,9 +1,9 @@
 // Memory regions and windows, their keys, and the references that keep them registered.
 #pragma once
 
-#include <unordered_map>
 #include <utility>
 
+#include "rvt/base/table.h"
 #include "rvt/core/environment.h"
 
 namespace softrvt::rvt {
@@ -129,7 +129,7 @@ class Memory {
   [[gnu::cold]] bool ReportFault(const MrRef& reference, uint32_t offset, size_t length) const;
 
   Environment& environment_;
-  std::unordered_map<uint32_t, Grant> grants_;  // by the key's index
+  Table<uint32_t, Grant> grants_;  // by the key's index
   uint32_t registrations_ = 0;
   uint64_t references_ = 0;
   uint64_t reference_serials_ = 0;

@@ -6,7 +6,7 @@
 namespace softrvt::rvt {
 
 inline uint32_t PacketsFor(uint32_t length, uint32_t packet_bytes) {
-  return length == 0 ? 1 : (length - 1) / packet_bytes + 1;
+  return length <= packet_bytes ? 1 : (length - 1) / packet_bytes + 1;
 }
 
 // Sends the packet that starts `offset` bytes into a WQE's message, or returns false if its memory

@@ -16,7 +16,8 @@ class Service {
 
   virtual Reception Receive(const Packet& packet, const IncomingPacket& raw,
                             bool first_of_batch) = 0;
-  // Builds at most one packet. False means that there is none until the QP is woken.
+  // Builds some packets, as far as there is room. False means that there are no more until the QP
+  // is woken.
   virtual bool Build(PacketWriter& writer) = 0;
 
   virtual void OnReadyToSend(QpState before) = 0;  // on each change to RTS

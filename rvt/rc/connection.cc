@@ -25,12 +25,21 @@ Reception Connection::Receive(const Packet& packet, const IncomingPacket&, bool 
   return std::nullopt;
 }
 
-// RC-20, TID-34. Any step may fail the QP.
+// RC-20, TID-34. Nothing more urgent comes up during a step, but any step may fail the QP.
 bool Connection::Build(PacketWriter& writer) {
-  if (extension != nullptr && extension->BuildUrgent(writer)) return true;
-  if (responder.Build(writer)) return true;
-  if (qp.takes_packets() && requester.Build(writer)) return true;
-  if (extension != nullptr && extension->BuildBulk(writer)) return true;
+  bool may_go_on = true;
+  const auto exhaust = [&](auto step) {
+    for (bool built = true; may_go_on && built;) {
+      built = step();
+      may_go_on = qp.takes_packets() && (!built || writer.has_room());
+    }
+  };
+  if (extension != nullptr) exhaust([&] { return extension->BuildUrgent(writer); });
+  exhaust([&] { return responder.Build(writer); });
+  exhaust([&] { return requester.Build(writer); });
+  if (extension != nullptr) exhaust([&] { return extension->BuildBulk(writer); });
+  if (!may_go_on) return qp.takes_packets();
+
   requester.OnNothingToSend();
   if (extension != nullptr) extension->OnNothingToSend();
   return false;
@@ -52,9 +61,13 @@ void Connection::Stop() {
   responder.Stop();
 }
 
-std::optional<Duration> Connection::Timeout(uint8_t timeout) const {
-  if (timeout == 0) return std::nullopt;
+Duration Connection::LengthOf(uint8_t timeout) const {
   return std::max(AckTimeoutOf(timeout), qp.env.config.min_ack_timeout);
+}
+
+// RC-35
+void Connection::RestartRetryTimer(Timer& timer) const {
+  if (qp.attributes.timeout != 0) timer.Start(LengthOf(qp.attributes.timeout));
 }
 
 void Connection::QueryPsns(QpAttributes& attributes) const {

@@ -29,8 +29,8 @@ class Connection final : public Service {
   void Send(PacketWriter& writer, const PacketTag& tag) const {
     writer.Finish(qp.attributes.route, tag);
   }
-  // The length of a `timeout` attribute, or nothing if it turns the timer off (RC-34, RC-35).
-  std::optional<Duration> Timeout(uint8_t timeout) const;
+  Duration LengthOf(uint8_t timeout) const;  // of that attribute, unless it is 0 (RC-34)
+  void RestartRetryTimer(Timer& timer) const;
 
   Qp& qp;
   const std::shared_ptr<Budget> window;

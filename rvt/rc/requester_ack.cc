@@ -178,9 +178,7 @@ void Requester::OnReplay() {
   qp_.Wake();
 }
 
-void Requester::RestartAckTimer() {
-  if (const auto timeout = connection_.Timeout(qp_.attributes.timeout)) ack_timer_.Start(*timeout);
-}
+void Requester::RestartAckTimer() { connection_.RestartRetryTimer(ack_timer_); }
 
 // RC-43
 void Requester::UpdateCredits(const Aeth& aeth) {

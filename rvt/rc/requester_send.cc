@@ -169,7 +169,7 @@ bool Requester::OpenBurst(const Request& request) {
   Psn end = request.lpsn + 1;
   Psn frees = s_psn_;
   uint32_t cost = Budget::CostOf(0, 1);
-  if (request.kind == Kind::kMessage) {
+  if (request.kind == Kind::kMessage && s_psn_ < request.lpsn) {
     const int64_t index = s_psn_ - request.psn;
     const int64_t to_ack = index == 0 ? kPacketsPerAck : -index & (kPacketsPerAck - 1);
     const int64_t half_window = window_.limit() / 2 / Budget::CostOf(request.bytes_per_psn, 1);

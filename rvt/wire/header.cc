@@ -24,10 +24,12 @@ constexpr std::array<OpcodeInfo, 32> MakeOpcodeTable() {
   std::array<OpcodeInfo, 32> table{};
   auto add = [&](Opcode opcode, const char* name, Family family, int traits) {
     auto has = [&](Trait trait) { return (traits & trait) != 0; };
-    table[Raw(opcode)] = {
+    OpcodeInfo& info = table[Raw(opcode)] = {
         name,       family,          has(kFirst), has(kLast),         has(kPayload),
         has(kReth), has(kAtomicEth), has(kAeth),  has(kAtomicAckEth), has(kImmediate),
         has(kIeth)};
+    info.extension_bytes = 16 * info.reth + 28 * info.atomic_eth + 4 * info.aeth +
+                           8 * info.atomic_ack_eth + 4 * (info.immediate || info.ieth);
   };
   using enum Opcode;
   using enum Family;
@@ -78,10 +80,7 @@ bool IsKnown(Transport transport, Opcode opcode) {
 
 size_t SizeOf(const Header& header) {
   if (header.transport == Transport::kVendor) return kBthBytes;
-  const OpcodeInfo& has = header.info();
-  return kBthBytes + 8 * (header.transport == Transport::kUd) + 16 * has.reth +
-         28 * has.atomic_eth + 4 * has.aeth + 8 * has.atomic_ack_eth +
-         4 * (has.immediate || has.ieth);
+  return kBthBytes + 8 * (header.transport == Transport::kUd) + header.info().extension_bytes;
 }
 
 void LoadExtensionHeaders(const uint8_t* from, Header& header) {
@@ -122,7 +121,43 @@ void StoreExtensionHeaders(const Header& header, uint8_t* to) {
   if (has.immediate || has.ieth) Store32(to, header.immediate);
 }
 
-bool Parse(Bytes bytes, Packet& packet) {
+}  // namespace
+
+constinit const std::array<OpcodeInfo, 32> kOpcodes = MakeOpcodeTable();
+
+Reth Reth::Load(const uint8_t* from) {
+  return {Load64(from), Key{Load32(from + 8)}, Load32(from + 12)};
+}
+
+void Reth::Store(uint8_t* to) const {
+  Store64(to, address);
+  Store32(to + 8, Raw(rkey));
+  Store32(to + 12, length);
+}
+
+Aeth Aeth::Load(const uint8_t* from) { return {from[0], Load32(from) & kMask24}; }
+
+void Aeth::Store(uint8_t* to) const { Store32(to, uint32_t{syndrome} << 24 | (msn & kMask24)); }
+
+// There is a code for each power of two, and one halfway to the next.
+uint8_t CreditCode(uint64_t receives) {
+  if (receives < 2) return receives;
+  receives = std::min<uint64_t>(receives, kCredits[std::size(kCredits) - 1]);
+  const unsigned exponent = std::bit_width(receives) - 1;
+  return 2 * exponent + (receives >> (exponent - 1) & 1);
+}
+
+uint32_t CreditsOf(uint8_t code) { return kCredits[code]; }
+
+Duration RnrDelayOf(uint8_t code) {
+  // The delays are the credit counts, in steps of 10 us, with the longest moved to code 0.
+  const uint32_t steps = code == 0 ? 65536 : code == 31 ? 49152 : kCredits[code];
+  return steps * std::chrono::microseconds(10);
+}
+
+Duration AckTimeoutOf(uint8_t timeout) { return Duration(int64_t{4096} << timeout); }
+
+bool ParsePacket(Bytes bytes, Packet& packet) {
   if (bytes.size() < kBthBytes + kIcrcBytes || bytes.size() % 4 != 0) return false;
   const auto transport = static_cast<Transport>(bytes[0] & 0xe0);
   const auto opcode = static_cast<Opcode>(bytes[0] & 0x1f);
@@ -150,41 +185,9 @@ bool Parse(Bytes bytes, Packet& packet) {
   return true;
 }
 
-}  // namespace
-
-constinit const std::array<OpcodeInfo, 32> kOpcodes = MakeOpcodeTable();
-
-Reth Reth::Load(const uint8_t* from) {
-  return {Load64(from), Key{Load32(from + 8)}, Load32(from + 12)};
-}
-
-void Reth::Store(uint8_t* to) const {
-  Store64(to, address);
-  Store32(to + 8, Raw(rkey));
-  Store32(to + 12, length);
-}
-
-Aeth Aeth::Load(const uint8_t* from) { return {from[0], Load32(from) & kMask24}; }
-
-void Aeth::Store(uint8_t* to) const { Store32(to, uint32_t{syndrome} << 24 | (msn & kMask24)); }
-
-uint8_t CreditCode(uint64_t receives) {
-  return std::upper_bound(std::begin(kCredits), std::end(kCredits), receives) - kCredits - 1;
-}
-
-uint32_t CreditsOf(uint8_t code) { return kCredits[code]; }
-
-Duration RnrDelayOf(uint8_t code) {
-  // The delays are the credit counts, in steps of 10 us, with the longest moved to code 0.
-  const uint32_t steps = code == 0 ? 65536 : code == 31 ? 49152 : kCredits[code];
-  return steps * std::chrono::microseconds(10);
-}
-
-Duration AckTimeoutOf(uint8_t timeout) { return Duration(int64_t{4096} << timeout); }
-
 std::optional<Packet> ParsePacket(Bytes bytes) {
   std::optional<Packet> packet(std::in_place);
-  if (!Parse(bytes, *packet)) packet.reset();
+  if (!ParsePacket(bytes, *packet)) packet.reset();
   return packet;
 }
 

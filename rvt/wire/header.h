@@ -58,6 +58,7 @@ struct OpcodeInfo {
   bool atomic_ack_eth : 1 = false;
   bool immediate : 1 = false;
   bool ieth : 1 = false;
+  uint8_t extension_bytes = 0;  // of all those headers
 };
 extern const std::array<OpcodeInfo, 32> kOpcodes;
 
@@ -109,14 +110,14 @@ struct Header {
   Qpn destination{};
   uint32_t psn = 0;  // 24 bits; 31 with a vendor opcode
 
-  uint32_t qkey = 0;  // DETH, on UD
+  uint32_t immediate = 0;  // ImmDt or IETH
+  uint32_t qkey = 0;       // DETH, on UD
   Qpn source{};
   Reth reth;  // an AtomicETH uses its address and key
   uint64_t swap_or_add = 0;
   uint64_t compare = 0;
   Aeth aeth;
-  uint64_t original = 0;   // AtomicAckETH
-  uint32_t immediate = 0;  // ImmDt or IETH
+  uint64_t original = 0;  // AtomicAckETH
 
   const OpcodeInfo& info() const { return kOpcodes[Raw(opcode)]; }  // not for vendor opcodes
   friend bool operator==(const Header&, const Header&) = default;
@@ -129,6 +130,7 @@ struct Packet {
 
 // Takes a whole UDP payload, and does not check the ICRC. Empty if it is malformed.
 std::optional<Packet> ParsePacket(Bytes bytes);
+bool ParsePacket(Bytes bytes, Packet& packet);  // into one whose header is still blank
 
 // Writes the headers of a packet with this much payload, and returns their size.
 size_t WriteHeader(const Header& header, size_t payload_bytes, uint8_t* to);

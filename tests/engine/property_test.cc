@@ -127,6 +127,20 @@ TEST(Property, RC_02_TheFastCrcsAreThePlainOne) {
   }));
 }
 
+TEST(Property, RC_02_TheCrcOfTwoShortPiecesIsThePlainOne) {
+  std::vector<uint8_t> bytes(400);
+  std::iota(bytes.begin(), bytes.end(), 1);
+  for (size_t size = 0; size <= 200; ++size) {
+    const uint32_t state = size * 0x9e3779b9;
+    const uint32_t plain = crc32_gzip_refl_base(state, &bytes[size], size);
+    for (size_t cut = 0; cut <= size; ++cut) {
+      const Bytes both = Bytes(bytes).subspan(size, size);
+      const std::vector<uint8_t> first(both.begin(), both.begin() + cut);
+      ASSERT_EQ(Crc32(state, first, both.subspan(cut)), plain) << size << " cut at " << cut;
+    }
+  }
+}
+
 TEST(Property, RC_03_TheIcrcOfEverySizeIsThePlainCrcBehindMaskedHeaders) {
   const IpAddress v6 = {{0xfe, 0x80, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}};
   for (const IpAddress& address : {IpAddress::V4(127, 0, 0, 1), v6}) {
@@ -195,6 +209,15 @@ TEST(Vector, RC_04_TheIcrcOfAKnownPacket) {
   EXPECT_EQ(icrc(), (std::vector<uint8_t>{0x5d, 0xa6, 0x8a, 0x62}));
   MoveIcrcToIpId(1, bytes);
   EXPECT_EQ(icrc(), (std::vector<uint8_t>{0xf4, 0xad, 0x03, 0x2c}));
+}
+
+TEST(Vector, RC_42_ACreditCodeIsTheLargestThatPromisesNoMoreThanThereAre) {
+  uint8_t code = 0;
+  for (uint64_t receives = 0; receives <= 70'000; ++receives) {
+    if (code < 30 && CreditsOf(code + 1) <= receives) ++code;
+    ASSERT_EQ(CreditCode(receives), code) << receives;
+  }
+  EXPECT_EQ(CreditCode(UINT64_MAX), 30);
 }
 
 TEST(Vector, TID_03_TheOpfnWordOfHfi1) {
