@@ -174,7 +174,7 @@ std::vector<Field> FieldsOf(tid::Config& tid) {
           Count("entry_pages", tid.entry_pages, 1, 2047),
           Count("max_write", tid.max_write, 1, 7),
           Count("max_read", tid.max_read, 1, 7),
-          Count("flows", tid.flows, 1, 32),
+          Count("flows", tid.flows, 1, tid::kMaxFlows),
           Count("entries", tid.entries, 1, 1024),
           Count("flow_packets", tid.flow_packets, 1, 2047),
           Rate("rnr_rate", tid.link_bits_per_second)};
