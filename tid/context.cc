@@ -12,6 +12,7 @@ namespace softrvt::tid {
 namespace {
 
 using Kind = rvt::Request::Kind;
+using rvt::Wait;
 
 // Joins OPFN and the four roles of TID RDMA to one RC connection.
 class TidQp final : public rvt::QpExtension {
@@ -96,35 +97,31 @@ class TidQp final : public rvt::QpExtension {
   }
 
   // TID-12 to TID-16, TID-34, TID-78 to TID-80
-  bool Consider(const rvt::Wqe& wqe, rvt::Plan& plan) override {
+  Wait Consider(const rvt::Wqe& wqe, rvt::Plan& plan) override {
     const rvt::Operation operation = wqe.operation();
     const bool large = opfn_.enabled() && wqe.length >= peer_.config().min_transfer_bytes;
     if (large && operation == rvt::Operation::kWrite && !wqe.request.inline_data &&
         peer_.IsWholePages(wqe.request.remote_address | wqe.length)) {
       // A negotiation takes one of their slots in the peer's ack queue, and may not be starved.
       if (write_source_.outstanding() + opfn_.in_flight() >= WriteSource::kMaxOutstanding)
-        return false;
-      if (opfn_.wanted() && !opfn_.in_flight()) return false;
-      plan = {.kind = Kind::kExtensionWrite, .bytes_per_psn = peer_.remote_segment_bytes()};
-      peer_.qp.Note(rvt::Mark::kTidWrite);
-      return true;
+        return Wait::kInterlock;
+      if (opfn_.wanted() && !opfn_.in_flight()) return Wait::kInterlock;
+      return write_source_.Convert(plan);
     }
     const bool exempt = operation == rvt::Operation::kWriteWithImmediate &&
                         peer_.qp.env.Planted(rvt::Mutant::kMissingInterlock);
-    if (write_source_.outstanding() > 0 && !exempt) return false;
+    if (write_source_.outstanding() > 0 && !exempt) return Wait::kInterlock;
     if (large && operation == rvt::Operation::kRead && peer_.IsWholePages(wqe.sge_bits)) {
       const rvt::Request* previous = peer_.connection.requester.newest();
-      if (previous != nullptr && previous->kind == Kind::kRead) return false;
+      if (previous != nullptr && previous->kind == Kind::kRead) return Wait::kInterlock;
       plan.kind = Kind::kExtensionRead;
       plan.bytes_per_request = std::min(peer_.remote_segment_bytes(), peer_.local_segment_bytes());
       peer_.qp.Note(rvt::Mark::kTidRead);
     }
-    return true;
+    return Wait::kNone;
   }
 
-  bool Admit(const rvt::Request& request) override {
-    return request.kind == Kind::kExtensionRead ? read_sink_.Admit(request) : write_source_.Admit();
-  }
+  bool AdmitRead(const rvt::Request& request) override { return read_sink_.Admit(request); }
 
   void BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, rvt::Psn psn,
                     bool again) override {

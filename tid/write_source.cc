@@ -17,11 +17,20 @@ WriteSource::WriteSource(Peer& peer)
       retry_timer_(peer.qp.env.clock, [this] { OnTimeout(); }) {}
 
 // TID-105. Waiting here costs nothing, while a sink without a flow has the REQs sent again.
-bool WriteSource::Admit() {
-  if (turn_ && (turns_->has_waiters() || turn_.written_off())) return false;
-  if (!turn_) turn_ = turns_->Take(turn_waiter_, 1);
-  if (turn_) ++outstanding_;
-  return static_cast<bool>(turn_);
+rvt::Wait WriteSource::Convert(rvt::Plan& plan) {
+  if (turn_ && (turns_->has_waiters() || turn_.written_off())) return rvt::Wait::kResources;
+  if (!turn_) {
+    rvt::Lease turn = turns_->Take(turn_waiter_, 1);
+    if (!turn) return rvt::Wait::kResources;
+    // WRITEs whose turns were written off may still have the flows. Plain RC needs none.
+    if (turns_->used() + turns_->written_off() > turns_->limit()) return rvt::Wait::kNone;
+    turn_ = std::move(turn);
+  }
+  ++outstanding_;
+  plan = {.kind = rvt::Request::Kind::kExtensionWrite,
+          .bytes_per_psn = peer_.remote_segment_bytes()};
+  peer_.qp.Note(Mark::kTidWrite);
+  return rvt::Wait::kNone;
 }
 
 // TID-50

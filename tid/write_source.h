@@ -16,7 +16,7 @@ class WriteSource {
   bool resyncing() const { return resync_generation_.has_value(); }
   bool has_segments() const { return !segments_.empty(); }
 
-  bool Admit();  // one more WRITE; false while it waits for its turn
+  rvt::Wait Convert(rvt::Plan& plan);  // of the next WRITE, if the sink should have a flow for it
   void OnNothingToSend() { turn_waiter_.Decline(); }
   void BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, rvt::Psn psn,
                     bool again);

@@ -6,7 +6,10 @@ bool Lease::written_off() const { return pool_ != nullptr && epoch_ != pool_->ep
 
 void Lease::GiveBack() {
   Pool& pool = *std::exchange(pool_, nullptr);
-  if (epoch_ != pool.epoch_) return;
+  if (epoch_ != pool.epoch_) {
+    pool.written_off_ -= units_;
+    return;
+  }
   pool.used_ -= units_;
   if (pool.has_waiters()) pool.Serve();
 }
@@ -54,7 +57,7 @@ void Pool::SetLimit(uint32_t limit) {
 
 void Pool::WriteOffLeases() {
   ++epoch_;
-  used_ = 0;
+  written_off_ += std::exchange(used_, 0);
   Serve();
 }
 

@@ -79,6 +79,7 @@ class Pool {
 
   uint32_t limit() const { return limit_; }
   uint64_t used() const { return used_; }
+  uint64_t written_off() const { return written_off_; }  // units whose leases have yet to end
   bool has_waiters() const { return !line_.empty(); }
   unsigned CountWaiters() const { return line_.CountMembers(); }
   // From 1. Those who left the middle of the line still count.
@@ -101,6 +102,7 @@ class Pool {
   uint32_t limit_;
   uint32_t epoch_ = 0;  // leases of earlier epochs have been written off
   uint64_t used_ = 0;
+  uint64_t written_off_ = 0;
   uint64_t tickets_ = 0;
   Line<Waiter> line_;
 };

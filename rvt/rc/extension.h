@@ -29,9 +29,9 @@ class QpExtension {
   // The requester
   virtual bool HaltsRequests() const = 0;
   virtual bool WantsToNegotiate() = 0;  // if so, a kNegotiation request is started
-  // May turn the plan into one of its own. False if the WQE has to wait.
-  virtual bool Consider(const Wqe& wqe, Plan& plan) = 0;
-  virtual bool Admit(const Request& request) = 0;  // false while it lacks resources
+  // May turn the plan into one of its own. On Wait::kNone the WQE starts.
+  virtual Wait Consider(const Wqe& wqe, Plan& plan) = 0;
+  virtual bool AdmitRead(const Request& request) = 0;  // false while it lacks resources
   virtual void BuildRequest(PacketWriter& writer, const Request& request, Psn psn, bool again) = 0;
   virtual void OnNegotiationAnswer(uint64_t word) = 0;
   virtual void OnAccessNak(Psn psn) = 0;  // before the oldest WQE is failed for it

@@ -40,6 +40,9 @@ struct Plan {
   uint32_t bytes_per_psn = 0;
 };
 
+// Why the next request cannot go yet.
+enum class Wait : uint8_t { kNone, kFence, kCredit, kRdAtomic, kInterlock, kResources, kWindow };
+
 // The remote range of a request, from `psn` to its end (RC-33, TID-50).
 inline Reth RethFrom(const Wqe& wqe, const Request& request, Psn psn) {
   const uint32_t skipped = request.BytesBefore(psn);

@@ -47,8 +47,6 @@ class Requester {
   void FailWithNak(uint8_t syndrome);
 
  private:
-  enum class Wait : uint8_t { kNone, kFence, kCredit, kRdAtomic, kInterlock, kResources, kWindow };
-
   // Bytes of a budget, held until the response for `psn` is in.
   struct Charge {
     Psn psn;

@@ -111,7 +111,7 @@ bool Requester::StartRequest() {
                         .length = length,
                         .bytes_per_psn = plan_.bytes_per_psn};
   if (request.counts_as_rd_atomic() && at_rd_atomic_limit()) return WaitFor(Wait::kRdAtomic);
-  if (request.kind >= Kind::kExtensionRead && !extension->Admit(request))
+  if (request.kind == Kind::kExtensionRead && !extension->AdmitRead(request))
     return WaitFor(Wait::kResources);
 
   if (request.kind == Kind::kRead && request.offset > 0) qp_.Note(Mark::kReadSplit);
@@ -134,8 +134,9 @@ bool Requester::StartWqe() {
   }
   plan_ = PlanFor(*wqe);
   if (plan_.kind != Kind::kMessage && at_rd_atomic_limit()) return WaitFor(Wait::kRdAtomic);
-  if (connection_.extension != nullptr && !connection_.extension->Consider(*wqe, plan_)) {
-    return WaitFor(Wait::kInterlock);
+  if (connection_.extension != nullptr) {
+    const Wait wait = connection_.extension->Consider(*wqe, plan_);
+    if (wait != Wait::kNone) return WaitFor(wait);
   }
   qp_.sends.Start();
   planned_ = 0;

@@ -180,22 +180,34 @@ TEST(Simulate, AHandshakeThatNeverGetsThroughAbandonsItsWork) {
 }
 
 // The random scenarios have too few QPs for any to wait its turn.
-TEST(Simulate, TID_105_MoreWritersThanFlowsFinishUnderFaults) {
-  const std::string tid = "tid = {page = 1024, min_transfer = 2048, segment_pages = 2}";
-  std::string tables = "host = [{name = 'a', " + tid + "}, {name = 'b', " + tid + "}]\n";
+std::string ManyWriters(const std::string& patience) {
+  const std::string host = "budget_patience = '" + patience +
+                           "', tid = {page = 1024, min_transfer = 2048, segment_pages = 2}";
+  std::string tables = "host = [{name = 'a', " + host + "}, {name = 'b', " + host + "}]\n";
   for (int i = 0; i < 50; ++i) {
     const std::string name = "'q" + std::to_string(i) + "'\n";
     tables += "[[qp]]\nmtu = 1024\nname = " + name;
     tables += "[[work]]\nop = 'write'\nqp = " + name;
     tables += "[[work]]\nop = 'write'\nsize = 5120\ncount = 12\nat = '1ms'\nqp = " + name;
   }
-  const Outcome calm = RunWith(tables);
+  return tables;
+}
+
+TEST(Simulate, TID_105_MoreWritersThanFlowsFinishUnderFaults) {
+  const Outcome calm = RunWith(ManyWriters("100ms"));
   EXPECT_EQ(calm.marks[Raw(rvt::Mark::kTidWrite)], 50 * 12);
   EXPECT_EQ(calm.marks[Raw(rvt::Mark::kTidResourceRnr)], 0);
 
-  tables += "[faults]\nloss = '1%'\ndup = '1%'\nreorder = '1%'";
-  for (int seed = 1; seed <= 10; ++seed) {
-    EXPECT_TRUE(RunWith("seed = " + std::to_string(seed) + "\n" + tables).all_succeeded()) << seed;
+  const Outcome hurried = RunWith(ManyWriters("1us"));
+  EXPECT_GT(hurried.marks[Raw(rvt::Mark::kTidWrite)], 0);
+  EXPECT_LT(hurried.marks[Raw(rvt::Mark::kTidWrite)], 50 * 12);  // the rest went as plain RC
+  EXPECT_EQ(hurried.marks[Raw(rvt::Mark::kTidResourceRnr)], 0);
+
+  for (int seed = 1; seed <= 20; ++seed) {
+    const Outcome outcome = RunWith("seed = " + std::to_string(seed) + "\n" +
+                                    ManyWriters(seed <= 10 ? "100ms" : "1us") +
+                                    "[faults]\nloss = '1%'\ndup = '1%'\nreorder = '1%'");
+    EXPECT_TRUE(outcome.all_succeeded()) << seed;
   }
 }
 

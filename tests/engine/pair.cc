@@ -141,14 +141,20 @@ void Pair::Settle() {
   }
 }
 
+void Pair::SettleSlowly(Duration round_trip) {
+  while (Exchange()) MoveClockTo(a.engine.now() + round_trip);
+}
+
 void Pair::RunFor(Duration length) {
   const Time end = a.engine.now() + length;
-  for (Settle(); a.engine.now() < end; Settle()) {
-    const Time next = std::min({end, a.engine.NextDeadline(), b.engine.NextDeadline()});
-    for (Node* node : {&a, &b}) {
-      node->engine.SetTime(next);
-      node->engine.RunTimers();
-    }
+  for (Settle(); a.engine.now() < end; Settle())
+    MoveClockTo(std::min({end, a.engine.NextDeadline(), b.engine.NextDeadline()}));
+}
+
+void Pair::MoveClockTo(Time time) {
+  for (Node* node : {&a, &b}) {
+    node->engine.SetTime(time);
+    node->engine.RunTimers();
   }
 }
 

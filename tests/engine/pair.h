@@ -69,6 +69,7 @@ class Pair {
 
   bool Exchange();  // one flight each way; false if there was none
   void Settle();    // until both are quiet, with the clock standing still
+  void SettleSlowly(Duration round_trip);
   void RunFor(Duration length);
 
   Node a;
@@ -78,6 +79,7 @@ class Pair {
 
  private:
   bool Carry(Node& from, Node& to);
+  void MoveClockTo(Time time);
 
   const Options options_;
   uint32_t next_qpn_ = 0x100;

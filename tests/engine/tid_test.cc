@@ -246,7 +246,7 @@ TEST_F(OneFlowTest, TID_26_ABusyQpGivesItsFlowToOneThatWaits) {
 class ManyWritersTest : public TidTest {
  protected:
   // The first timeout comes at 134 ms, after a write-off.
-  ManyWritersTest() : TidTest({.mtu = 4096, .timeout = 15}) {
+  ManyWritersTest() : TidTest({.memory_bytes = 8 * kSegment, .mtu = 4096, .timeout = 15}) {
     for (uint32_t i = 0; i < tid::kMaxFlows + 8; ++i)
       Negotiate(writers_.emplace_back(Connect(QpType::kRc, /*port_offset=*/i % 2)));
   }
@@ -275,6 +275,20 @@ TEST_F(ManyWritersTest, TID_105_TheyTakeTurnsAndResendNothing) {
   ExpectNothingHeld();
 }
 
+TEST_F(ManyWritersTest, TID_105_ThoseBehindLongWritesGoAsPlainRcAndResendNothing) {
+  for (const Qps& qps : writers_) Post(qps.a, Operation::kWrite, 8 * kSegment);
+  SettleSlowly(6ms);
+  ASSERT_EQ(a.Count(Mark::kBudgetWrittenOff), 1);
+  EXPECT_EQ(Statuses(), std::vector(writers_.size(), WcStatus::kSuccess));
+  EXPECT_EQ(a.Count(Mark::kTidWrite), tid::kMaxFlows);
+  EXPECT_EQ(std::ranges::count_if(sent, &PacketTag::retransmission), 0);
+  ExpectNothingHeld();
+
+  PostToEach(1);  // the flows are free again
+  Settle();
+  EXPECT_EQ(a.Count(Mark::kTidWrite), tid::kMaxFlows + writers_.size());
+}
+
 TEST_F(ManyWritersTest, TID_105_AQpThatEndsPassesOnItsTurnOrItsPlace) {
   lose = [](const PacketTag&) { return true; };
   PostToEach(1);
@@ -297,7 +311,7 @@ TEST_F(ManyWritersTest, TID_105_DeadPeersDoNotKeepTheTurns) {
 }
 
 TEST_F(ManyWritersTest, TID_105_ATurnThatWasWrittenOffStartsNoFurtherWrite) {
-  lose = [](const PacketTag&) { return true; };
+  lose = [](const PacketTag& tag) { return tag.kind == PacketKind::kTidWriteRequest; };
   PostToEach(1);
   RunFor(101ms);
   ASSERT_EQ(a.Count(Mark::kBudgetWrittenOff), 1);
@@ -311,7 +325,7 @@ TEST_F(ManyWritersTest, TID_105_ATurnThatWasWrittenOffStartsNoFurtherWrite) {
     return false;
   };
   RunFor(1s);
-  EXPECT_EQ(b.Count(Mark::kTidWriteSegmentReceived), writers_.size() + 1);
+  EXPECT_EQ(b.Count(Mark::kTidWriteSegmentReceived), tid::kMaxFlows + 1);
   ExpectNothingHeld();
 }
 
