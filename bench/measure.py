@@ -16,6 +16,7 @@ Figures = dict[str, float]
 MEBIBYTE = 1 << 20
 PATIENCE_SECONDS = 120
 BANDWIDTH_PASSES = 3
+LATENCY_PASSES = 5
 
 
 class Failed(Exception):
@@ -87,6 +88,10 @@ def gbit(line: str, options: str = "", seconds: int = 2) -> float:
     return float(perftest(f"{line} -D {seconds} --report_gbits", options)[3])
 
 
+def medians(samples: dict[str, list[float]]) -> Figures:
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
 def bandwidth() -> Figures:
     """Each short run stands between two of raw UDP, and is divided by their mean."""
     def glance() -> float:
@@ -104,12 +109,24 @@ def bandwidth() -> Figures:
             before = after
         samples["write_gbit_to_no_tid"].append(
             samples["write_gbit"][-1] / samples["write_no_tid_gbit"][-1])
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return medians(samples)
 
 
 def latency() -> Figures:
-    return {f"{verb}_lat_us": float(perftest(f"ib_{verb}_lat -s 64 -n 20000")[4])
-            for verb in ("send", "write")}
+    """Each SEND run stands between two of raw UDP. UCX, the closest peer, follows them."""
+    def ping() -> float:
+        return named_figures("udp_floor", "--ping")["udp_half_rtt_us"]
+
+    def microseconds(verb: str) -> float:
+        return float(perftest(f"ib_{verb}_lat -s 64 -n 20000")[4])
+
+    samples: dict[str, list[float]] = collections.defaultdict(list)
+    for _ in range(LATENCY_PASSES):
+        before, figure, after = ping(), microseconds("send"), ping()
+        samples["send_lat_us"].append(figure)
+        samples["send_lat_to_udp"].append(figure / statistics.mean([before, after]))
+        samples["send_lat_to_ucx"].append(figure / ucx_latency())
+    return medians(samples) | {"write_lat_us": microseconds("write")}
 
 
 def rate() -> Figures:
@@ -145,16 +162,21 @@ def startup() -> Figures:
     return {"startup_added_ms": statistics.median(added)}
 
 
-def ucx() -> Figures:
-    def row(test: str, size: int, count: int) -> list[str]:
-        port = free_port()
-        server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
-        client = f"-f -t {test} -s {size} -n {count} -w 100 127.0.0.1"
-        return result_row(server, server + client.split(), port)
+def ucx_row(test: str, size: int, count: int) -> list[str]:
+    port = free_port()
+    server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
+    client = f"-f -t {test} -s {size} -n {count} -w 100 127.0.0.1"
+    return result_row(server, server + client.split(), port)
 
-    return {"ucx_tcp_lat_us": float(row("tag_lat", 64, 20000)[1]),
-            "ucx_tcp_gbit": float(row("tag_bw", MEBIBYTE, 2000)[5]) * MEBIBYTE * 8 / 1e9,
-            "ucx_tcp_mpps": float(row("tag_bw", 64, 200000)[7]) / 1e6}
+
+def ucx_latency() -> float:
+    return float(ucx_row("tag_lat", 64, 20000)[1])
+
+
+def ucx() -> Figures:
+    return {"ucx_tcp_lat_us": ucx_latency(),
+            "ucx_tcp_gbit": float(ucx_row("tag_bw", MEBIBYTE, 2000)[5]) * MEBIBYTE * 8 / 1e9,
+            "ucx_tcp_mpps": float(ucx_row("tag_bw", 64, 200000)[7]) / 1e6}
 
 
 def libfabric() -> Figures:

@@ -2,7 +2,8 @@
 // measured against. Two processes, one on each of CPUs 0 and 1, both busy-polling.
 //
 // Prints one "name value" line a figure. Stream figures count payload that the receiver got.
-// With --glance it takes only udp_4k_gso_gbit, briefly, to stand beside another measurement.
+// To stand beside another measurement, --glance takes only udp_4k_gso_gbit, briefly, and --ping
+// only udp_half_rtt_us.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <netinet/udp.h>
@@ -140,6 +141,8 @@ static double Stream(int payload, int batch, int offload) {
   return rate;
 }
 
+static void PrintLatencyLimit(void) { printf("udp_half_rtt_us %.2f\n", PingPong()); }
+
 static void PrintBandwidthLimit(void) {
   printf("udp_4k_gso_gbit %.2f\n", Stream(4096, 15, 1) * 4096 * 8 / 1e9);
 }
@@ -150,11 +153,15 @@ int main(int argc, char** argv) {
     PrintBandwidthLimit();
     return 0;
   }
+  if (argc == 2 && strcmp(argv[1], "--ping") == 0) {
+    PrintLatencyLimit();
+    return 0;
+  }
   if (argc > 1) {
-    fputs("usage: udp_floor [--glance]\n", stderr);
+    fputs("usage: udp_floor [--glance | --ping]\n", stderr);
     return 2;
   }
-  printf("udp_half_rtt_us %.2f\n", PingPong());
+  PrintLatencyLimit();
   printf("udp_4k_mmsg_gbit %.2f\n", Stream(4096, 15, 0) * 4096 * 8 / 1e9);
   PrintBandwidthLimit();
   printf("udp_60k_gbit %.2f\n", Stream(61440, 1, 0) * 61440 * 8 / 1e9);
