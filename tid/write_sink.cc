@@ -138,7 +138,7 @@ bool WriteSink::BuildSignOfLife(rvt::PacketWriter& writer, Psn psn) {
   if (has_advertised() || !owes_word_ || peer_.remote.timeout == 0) return false;
   if (!std::exchange(silent_too_long_, false)) {
     if (!silence_timer_.running())
-      silence_timer_.Start(rvt::AckTimeoutOf(peer_.remote.timeout) / 4);
+      silence_timer_.Start(rvt::AckTimeoutOf(peer_.remote.timeout) / 2);
     return false;
   }
   owes_word_ = false;
