@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "cli/subcommands.h"
-#include "tests/conformance/suite.h"
+#include "conformance/suite.h"
 
 namespace softrvt::cli {
 

@@ -9,8 +9,8 @@ namespace softrvt::cli {
 namespace {
 
 int PrintEnvironment(DeviceOptions& options) {
-  provider::Settings settings = options.Apply();
-  const std::string unserved = provider::NeedsLauncher(settings);
+  topology::Settings settings = options.Apply();
+  const std::string unserved = topology::NeedsLauncher(settings);
   if (!unserved.empty()) return Fail(kExitUsage, unserved);
   Variables variables = LoaderVariables(settings);
   options.PickSeed(settings);

@@ -5,18 +5,18 @@
 #include "cli/launch/executable.h"
 #include "cli/launch/outputs.h"
 #include "cli/subcommands.h"
-#include "sim/fault/units.h"
+#include "net/fault/units.h"
 
 namespace softrvt::cli {
 namespace {
 
 struct Request {
   DeviceOptions options;
-  std::optional<sim::Range> seeds;
+  std::optional<net::Range> seeds;
   ProgramLine program;
 };
 
-Ending RunOnce(Supervisor& supervisor, const provider::Settings& settings,
+Ending RunOnce(Supervisor& supervisor, const topology::Settings& settings,
                const ProgramLine& program) {
   if (!HasOutputs(settings)) return supervisor.Run(program, [] {});
   Outputs outputs(settings);
@@ -28,7 +28,7 @@ Ending RunOnce(Supervisor& supervisor, const provider::Settings& settings,
   return ending;
 }
 
-int RunSeeds(const Request& request, const provider::Settings& settings) {
+int RunSeeds(const Request& request, const topology::Settings& settings) {
   const auto [first, last] = *request.seeds;
   Supervisor supervisor;
   for (uint64_t seed = first;; ++seed) {
@@ -57,7 +57,7 @@ int Run(Request& request) {
   if (request.seeds && request.options.given().seed) {
     return Fail(kExitUsage, "--seed and --seeds exclude each other");
   }
-  provider::Settings settings = request.options.Apply();
+  topology::Settings settings = request.options.Apply();
   Export(LoaderVariables(settings));
   // Only a warning, since a static wrapper can start a program that does see the device.
   const std::string obstacle = WhyUnreachable(request.program[0]);
@@ -80,8 +80,8 @@ void AddRunCommand(Command program) {
   request->options.Declare(run);
   run.Option("--seeds", "A..B", "Run once with each seed, until a run fails",
              [request](const std::string& value) {
-               request->seeds = sim::ParseRange(value);
-               return request->seeds ? "" : std::string("expected ") + sim::kRangeSyntax;
+               request->seeds = net::ParseRange(value);
+               return request->seeds ? "" : std::string("expected ") + net::kRangeSyntax;
              });
   run.ProgramLine(&request->program);
   run.Footer("Example:\n  softrvt run --loss 1% --seed 7 -- ib_write_bw -s 1048576");

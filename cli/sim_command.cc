@@ -8,7 +8,7 @@
 #include "cli/simulation/options.h"
 #include "cli/simulation/progress_bar.h"
 #include "cli/subcommands.h"
-#include "sim/fault/units.h"
+#include "net/fault/units.h"
 #include "sim/report/recording.h"
 #include "sim/report/report.h"
 #include "sim/scenario/file.h"
@@ -18,8 +18,8 @@ namespace {
 
 struct Request {
   SimulationOptions options;
-  std::optional<sim::Range> seeds;
-  std::optional<sim::Range> shard;  // I of N
+  std::optional<net::Range> seeds;
+  std::optional<net::Range> shard;  // I of N
   std::string trace;
   std::string pcap;
   bool keep_going = false;
@@ -80,7 +80,7 @@ sim::SweepResult Search(const Request& request, const sim::NamedScenario& named)
   for (const int signal_number : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL}) {
     std::signal(signal_number, NameTheSeedAndDie);
   }
-  const sim::Range shard = request.shard.value_or(sim::Range{1, 1});
+  const net::Range shard = request.shard.value_or(net::Range{1, 1});
   ProgressBar bar;
   return sim::Sweep(named.for_seed, {.first = request.seeds->first,
                                      .last = request.seeds->last,
@@ -133,12 +133,12 @@ void AddSimCommand(Command program) {
   Command sim = program.Subcommand("sim", "Simulate a scenario in virtual time, and check it");
   request->options.Declare(sim, Times::kAtMostOnce);
   sim.Option("--seeds", "A..B", "Run each seed from A to B", [request](const std::string& value) {
-    request->seeds = sim::ParseRange(value);
-    return request->seeds ? "" : std::string("expected ") + sim::kRangeSyntax;
+    request->seeds = net::ParseRange(value);
+    return request->seeds ? "" : std::string("expected ") + net::kRangeSyntax;
   });
   sim.Option("--shard", "I/N", "Run only the I-th of N parts of --seeds",
              [request](const std::string& value) {
-               request->shard = sim::ParseRange(value, "/");
+               request->shard = net::ParseRange(value, "/");
                const bool good = request->shard && request->shard->first > 0;
                return good ? "" : "expected a part such as 2/8, counted from 1";
              });

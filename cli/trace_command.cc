@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "cli/subcommands.h"
-#include "sim/fault/units.h"
+#include "net/fault/units.h"
 #include "trace/view/ladder.h"
 #include "trace/view/reader.h"
 
@@ -22,8 +22,8 @@ struct TraceOptions {
 
 std::string ParseCid(std::string_view text, std::optional<trace::WorkFilter>& filter) {
   const size_t colon = text.find(':');
-  const auto cid = sim::ParseCount(text.substr(colon + 1));
-  const auto cq_id = colon == text.npos ? std::nullopt : sim::ParseCount(text.substr(0, colon));
+  const auto cid = net::ParseCount(text.substr(colon + 1));
+  const auto cq_id = colon == text.npos ? std::nullopt : net::ParseCount(text.substr(0, colon));
   if (!cid || (colon != text.npos && !cq_id)) return "a cid such as 7, or a cq.id and a cid as 1:7";
   filter = {.cid = *cid, .cq_id = cq_id};
   return "";

@@ -5,8 +5,8 @@
 #include <memory>
 #include <sstream>
 
+#include "check/waits.h"
 #include "cli/subcommands.h"
-#include "provider/check/waits.h"
 
 namespace softrvt::cli {
 namespace {

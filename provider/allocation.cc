@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "provider/runtime/reserve.h"
+#include "provider/process/reserve.h"
 
 using softrvt::provider::Allocate;
 using softrvt::provider::Free;

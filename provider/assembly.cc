@@ -4,19 +4,19 @@
 #include <cerrno>
 #include <cstring>
 
-#include "provider/check/attach.h"
+#include "check/live/attach.h"
 #include "provider/exit_stats.h"
 #include "provider/link/fabric/fabric_link.h"
 #include "provider/link/faulty_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/runtime/runtime.h"
-#include "provider/settings/settings.h"
 #include "provider/shim/hooks.h"
 #include "provider/ucma/node.h"
 #include "provider/verbs/device.h"
 #include "provider/virtual/timekeeper.h"
+#include "topology/settings.h"
 #include "trace/recorder.h"
 
 namespace softrvt::provider {
@@ -30,7 +30,7 @@ constexpr rvt::Duration kAckTimeoutFloor = std::chrono::milliseconds(16);
 // idle.
 constexpr uint64_t kNominalLinkSpeed = 400'000'000'000;
 
-const Settings* settings;  // never destroyed: the progress thread outlives static objects
+const topology::Settings* settings;  // never destroyed: the progress thread outlives static objects
 
 rvt::IpAddress OwnAddress() { return settings->address.value_or(UdpOptions().address); }
 
@@ -89,7 +89,7 @@ rvt::Config MakeEngineConfig(const Link& link) {
   return config;
 }
 
-sim::FaultListener* StartRecording(Runtime& runtime) {
+net::FaultListener* StartRecording(Runtime& runtime) {
   if (settings->output_directory.empty()) {
     if (const std::string lost = NeedsLauncher(*settings); !lost.empty()) Warn("%s", lost.c_str());
     if (settings->stats_file.empty()) return nullptr;
@@ -112,7 +112,7 @@ sim::FaultListener* StartRecording(Runtime& runtime) {
 
 // No other thread can see the runtime yet, so its lock is not needed.
 void AttachComponents(Runtime& runtime) {
-  sim::FaultListener* recorder = StartRecording(runtime);
+  net::FaultListener* recorder = StartRecording(runtime);
   check::AttachDiagnostics(runtime, *settings);
   if (auto* faults = dynamic_cast<FaultyLink*>(&runtime.link())) {
     faults->SetListener(recorder);
@@ -145,7 +145,7 @@ void PrimeUnwinder() {
   if (!shim::Find()) {
     return Warn("libsoftrvt-shim.so is not in LD_PRELOAD; start the program with `softrvt run`");
   }
-  auto loaded = std::make_unique<Settings>();
+  auto loaded = std::make_unique<topology::Settings>();
   if (const std::string error = LoadSettings(*loaded); !error.empty())
     return Warn("%s", error.c_str());
   settings = loaded.release();

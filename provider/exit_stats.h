@@ -5,8 +5,8 @@
 
 #include <cerrno>
 
+#include "provider/log.h"
 #include "provider/runtime/component.h"
-#include "provider/runtime/log.h"
 #include "rvt/engine.h"
 #include "trace/counters.h"
 
@@ -18,7 +18,7 @@ class ExitStats final : public Component {
     engine.Subscribe(counter_, {rvt::Topic::kPackets, rvt::Topic::kRecovery});
   }
 
-  sim::FaultListener& fault_listener() { return counter_; }
+  net::FaultListener& fault_listener() { return counter_; }
 
   void OnStopped() override {
     const std::string error =

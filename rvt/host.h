@@ -6,12 +6,12 @@
 
 namespace softrvt::rvt {
 
-class Host {
+// The only way to the program's memory. The engine holds a reference to `mr` during each call,
+// except that MrId{0} stands for inline data being posted. False means the memory is not there.
+class UserMemory {
  public:
-  virtual ~Host() = default;
+  virtual ~UserMemory() = default;
 
-  // The one door to the user's memory. The engine holds a reference to `mr` during each call,
-  // except that MrId{0} stands for inline data being posted. False means the memory is not there.
   virtual bool ReadMemory(MrId mr, uint64_t address, MutableBytes into) = 0;
   virtual bool WriteMemory(MrId mr, uint64_t address, Bytes from) = 0;  // last 8 bytes last (RC-50)
   // Fills the slots in turn, from `address` on, and returns how many it could. A host may override
@@ -28,7 +28,10 @@ class Host {
   // Returns the value before.
   virtual std::optional<uint64_t> UpdateWord(MrId mr, uint64_t address, Operation operation,
                                              uint64_t swap_or_add, uint64_t compare) = 0;
+};
 
+class Host : public UserMemory {
+ public:
   // `owner` is what the CQ, QP or SRQ was created with.
   virtual void OnCompletionEvent(void* owner) = 0;
   virtual void OnAsyncEvent(AsyncEvent event, void* owner) = 0;

@@ -72,9 +72,9 @@ void Counter::OnPacketDropped(const rvt::IncomingPacket&, rvt::DropCause cause) 
 
 void Counter::OnMark(rvt::Qpn, rvt::Mark mark) { ++counters_.marks[Raw(mark)]; }
 
-void Counter::OnFault(const rvt::OutgoingPacket&, const sim::Fault& fault) {
-  using enum sim::Action;
-  const sim::Action action = fault.action;
+void Counter::OnFault(const rvt::OutgoingPacket&, const net::Fault& fault) {
+  using enum net::Action;
+  const net::Action action = fault.action;
   counters_.packets_dropped_by_fault += action == kDrop;
   counters_.packets_duplicated_by_fault += action == kDuplicate;
   counters_.packets_corrupted_by_fault += action == kCorrupt;

@@ -1,8 +1,8 @@
 // What `--stats` reports.
 #pragma once
 
+#include "net/fault/injector.h"
 #include "rvt/events.h"
-#include "sim/fault/injector.h"
 #include "trace/json.h"
 
 namespace softrvt::trace {
@@ -37,7 +37,7 @@ std::string AppendStatsLine(const std::string& path, uint64_t pid, std::string_v
                             const Counters& counters);
 
 // Subscribe it to Topic::kPackets and Topic::kRecovery. It may serve several engines.
-class Counter final : public rvt::Observer, public sim::FaultListener {
+class Counter final : public rvt::Observer, public net::FaultListener {
  public:
   explicit Counter(Counters& counters) : counters_(counters) {}
 
@@ -45,7 +45,7 @@ class Counter final : public rvt::Observer, public sim::FaultListener {
   void OnPacketReceived(const rvt::IncomingPacket& packet) override;
   void OnPacketDropped(const rvt::IncomingPacket& packet, rvt::DropCause cause) override;
   void OnMark(rvt::Qpn qpn, rvt::Mark mark) override;
-  void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
+  void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
 
  private:
   Counters& counters_;

@@ -61,7 +61,7 @@ Recorder::Recorder(CountersFile* file) : file_(file), counter_(file->counters) {
 
 Recorder::~Recorder() { munmap(file_, sizeof *file_); }
 
-void Recorder::OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) {
+void Recorder::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
   counter_.OnFault(packet, fault);
   if (fault.rule >= 0 && fault.rule < int{kWatchedRules}) file_->fired_rules[fault.rule] = true;
   if (writer_) writer_->OnFault(packet, fault);

@@ -14,7 +14,7 @@ namespace softrvt::trace {
 struct CountersFile;
 
 // A forked child needs a Recorder of its own, and may destroy or leak its parent's.
-class Recorder final : public sim::FaultListener {
+class Recorder final : public net::FaultListener {
  public:
   struct Options {
     std::string directory;
@@ -28,7 +28,7 @@ class Recorder final : public sim::FaultListener {
   static std::unique_ptr<Recorder> Start(rvt::Engine& engine, const Options& options);
   ~Recorder() override;
 
-  void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
+  void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
 
  private:
   explicit Recorder(CountersFile* file);

@@ -132,8 +132,8 @@ void Writer::OnPacketSent(const rvt::OutgoingPacket& packet) {
   End();
 }
 
-void Writer::OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) {
-  if (fault.action == sim::Action::kPass) return;
+void Writer::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
+  if (fault.action == net::Action::kPass) return;
   BeginOutgoing("fault", packet).Text("action", Name(fault.action));
   if (fault.duration.count() != 0) line_.Number("duration", fault.duration.count());
   if (fault.rule >= 0) line_.Number("rule", fault.rule + 1);
@@ -141,7 +141,7 @@ void Writer::OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault)
 }
 
 void Writer::OnLost(const rvt::OutgoingPacket& packet, std::string_view why) {
-  BeginOutgoing("fault", packet).Text("action", Name(sim::Action::kDrop)).Text("cause", why);
+  BeginOutgoing("fault", packet).Text("action", Name(net::Action::kDrop)).Text("cause", why);
   End();
 }
 

@@ -3,13 +3,13 @@
 //   WriteTraceHeader(sink);                  // once
 //   Writer writer(sink, clock, "client");    // one for each engine; they may share the sink
 //   writer.Watch(engine);
-//   sim::Injector injector(plan, &writer);
+//   net::Injector injector(plan, &writer);
 #pragma once
 
 #include <unordered_map>
 
+#include "net/fault/injector.h"
 #include "rvt/events.h"
-#include "sim/fault/injector.h"
 #include "trace/json.h"
 #include "trace/sink.h"
 
@@ -29,7 +29,7 @@ enum class Detail : uint8_t {
   kRepeatable,
 };
 
-class Writer final : public rvt::Observer, public sim::FaultListener {
+class Writer final : public rvt::Observer, public net::FaultListener {
  public:
   Writer(Sink& sink, Clock clock, std::string host, Detail detail = Detail::kFull);
 
@@ -39,7 +39,7 @@ class Writer final : public rvt::Observer, public sim::FaultListener {
     engine.Subscribe(*this, {kPackets, kWork, kQps, kMemory, kRecovery, kProblems});
   }
 
-  void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
+  void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
   // The network lost a packet that the injector let through. `why` is a word like "queue-full".
   void OnLost(const rvt::OutgoingPacket& packet, std::string_view why);
   // Something that the driver wants seen in the ladder, such as a broken invariant.

@@ -73,7 +73,7 @@ Diagnosis CheckInstallation() {
 Diagnosis CheckSettings() {
   DeviceOptions().Apply();
   std::string inherited;
-  for (const provider::Setting& setting : provider::AllSettings()) {
+  for (const topology::Setting& setting : topology::AllSettings()) {
     const char* value = std::getenv(setting.variable);
     if (value == nullptr || *value == '\0') continue;
     inherited += std::string(setting.variable) + "=" + ShellQuote(value) + " ";
@@ -130,8 +130,8 @@ Diagnosis CheckOffloads() {
 // The provider itself knows which releases of rdma-core it supports, and says so here if need be.
 Diagnosis CheckTransfer() {
   const fs::path libraries = LibraryDirectory();
-  for (const provider::Setting& setting : provider::AllSettings()) {
-    if (setting.form == provider::Setting::Form::kFile) unsetenv(setting.variable);
+  for (const topology::Setting& setting : topology::AllSettings()) {
+    if (setting.form == topology::Setting::Form::kFile) unsetenv(setting.variable);
   }
   const std::string line = "exec " + ShellQuote(fs::read_symlink("/proc/self/exe")) + " run -- " +
                            ShellQuote(libraries / "probe") + " 2>&1";

@@ -12,7 +12,7 @@
 namespace softrvt::cli {
 namespace {
 
-using Form = provider::Setting::Form;
+using Form = topology::Setting::Form;
 
 bool CanBind(const rvt::IpAddress& address) {
   sockaddr_in ipv4{.sin_family = AF_INET};
@@ -41,7 +41,7 @@ void CheckWritable(const char* option, const fs::path& path) {
 
 void CheckOutputFiles() {
   std::map<fs::path, std::string> options;
-  for (const provider::Setting& setting : provider::AllSettings()) {
+  for (const topology::Setting& setting : topology::AllSettings()) {
     const char* path = std::getenv(setting.variable);
     if (setting.form != Form::kFile || path == nullptr || *path == '\0') continue;
     CheckWritable(setting.option, fs::absolute(path));
@@ -56,7 +56,7 @@ void CheckOutputFiles() {
 }  // namespace
 
 void DeviceOptions::Declare(Command command) {
-  for (const provider::Setting& setting : provider::AllSettings()) {
+  for (const topology::Setting& setting : topology::AllSettings()) {
     if (setting.form == Form::kFlag) {
       command.Flag(setting.option, setting.help, [this, &setting] { Take(setting, "1"); });
     } else if (setting.form != Form::kInternal) {
@@ -68,7 +68,7 @@ void DeviceOptions::Declare(Command command) {
   }
 }
 
-std::string DeviceOptions::Take(const provider::Setting& setting, std::string value) {
+std::string DeviceOptions::Take(const topology::Setting& setting, std::string value) {
   const std::string problem = setting.apply(value, given_);
   if (!problem.empty()) return problem;
   if (setting.variable != std::string_view(kSeedVariable)) {
@@ -82,10 +82,10 @@ std::string DeviceOptions::Take(const provider::Setting& setting, std::string va
   return "";
 }
 
-provider::Settings DeviceOptions::Apply() const {
+topology::Settings DeviceOptions::Apply() const {
   Export(variables_);
-  provider::Settings settings;
-  const std::string problem = provider::LoadSettings(settings);
+  topology::Settings settings;
+  const std::string problem = topology::LoadSettings(settings);
   if (!problem.empty()) throw Failure(kExitUsage, problem);
   if (settings.address && !CanBind(*settings.address)) {
     throw Failure(kExitUsage, std::string("--addr '") + std::getenv("SOFTRVT_ADDR") +
@@ -95,7 +95,7 @@ provider::Settings DeviceOptions::Apply() const {
   return settings;
 }
 
-void DeviceOptions::PickSeed(provider::Settings& settings) {
+void DeviceOptions::PickSeed(topology::Settings& settings) {
   if (settings.seed || !settings.needs_seed()) return;
   settings.seed = std::random_device()();
   variables_[kSeedVariable] = std::to_string(*settings.seed);

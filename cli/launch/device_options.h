@@ -1,4 +1,4 @@
-// The options that `run` and `env` share: those of provider/settings.
+// The options that `run` and `env` share: those of topology.
 #pragma once
 
 #include <vector>
@@ -14,21 +14,21 @@ class DeviceOptions {
 
   // Exports the options that were given over the SOFTRVT_* variables that were inherited, and
   // returns what a program will make of the two. Throws if that cannot work on this host.
-  provider::Settings Apply() const;
+  topology::Settings Apply() const;
 
   // If `settings` call for a seed and have none, picks one, exports it and says so.
-  void PickSeed(provider::Settings& settings);
+  void PickSeed(topology::Settings& settings);
 
   // What the options alone ask for, without anything inherited.
-  const provider::Settings& given() const { return given_; }
+  const topology::Settings& given() const { return given_; }
   const Variables& variables() const { return variables_; }
   // The options again, but for --seed, as words for a shell. Each has a space before it.
   const std::string& shell_words() const { return shell_words_; }
 
  private:
-  std::string Take(const provider::Setting& setting, std::string value);
+  std::string Take(const topology::Setting& setting, std::string value);
 
-  provider::Settings given_;
+  topology::Settings given_;
   Variables variables_;
   std::string shell_words_;
 };

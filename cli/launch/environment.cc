@@ -48,7 +48,7 @@ std::string AsanOptions() {
 
 }  // namespace
 
-Variables LoaderVariables(const provider::Settings& settings) {
+Variables LoaderVariables(const topology::Settings& settings) {
   const fs::path libraries = ListableLibraryDirectory();
   return {
       {"ASAN_OPTIONS", AsanOptions()},

@@ -4,14 +4,14 @@
 #include <map>
 #include <string>
 
-#include "provider/settings/settings.h"
+#include "topology/settings.h"
 
 namespace softrvt::cli {
 
 using Variables = std::map<std::string, std::string>;
 
 // What the dynamic linker and rdma-core need in order to load us. Generates the files they name.
-Variables LoaderVariables(const provider::Settings& settings);
+Variables LoaderVariables(const topology::Settings& settings);
 
 // Sets them in this process, and so in every program that it starts.
 void Export(const Variables& variables);

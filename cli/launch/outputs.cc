@@ -6,12 +6,12 @@
 
 namespace softrvt::cli {
 
-bool HasOutputs(const provider::Settings& settings) {
+bool HasOutputs(const topology::Settings& settings) {
   return !settings.stats_file.empty() || !settings.pcap_file.empty() ||
          !settings.trace_file.empty() || !settings.faults.rules.empty() || settings.check;
 }
 
-Outputs::Outputs(const provider::Settings& settings)
+Outputs::Outputs(const topology::Settings& settings)
     : settings_(settings), report_(scratch_.path(), settings.check_report_file) {
   Export({{"SOFTRVT_OUTPUT_DIRECTORY", scratch_.path()}});
 }
@@ -23,7 +23,7 @@ void Outputs::Update() {
 int Outputs::Collect(int status) {
   Update();
   status = report_.ExitStatus(status);
-  const std::vector<sim::Rule>& rules = settings_.faults.rules;
+  const std::vector<net::Rule>& rules = settings_.faults.rules;
   for (const size_t rule : trace::UnfiredRules(scratch_.path(), rules.size())) {
     Say("the fault '" + FormatRule(rules[rule]) + "' never fired");
   }

@@ -1,19 +1,19 @@
 // What the launcher does with the files that the program's processes write.
 #pragma once
 
+#include "check/report/report.h"
 #include "cli/launch/directories.h"
-#include "provider/check/report.h"
-#include "provider/settings/settings.h"
+#include "topology/settings.h"
 
 namespace softrvt::cli {
 
 // If not, the launcher has no need to outlive the program's start.
-bool HasOutputs(const provider::Settings& settings);
+bool HasOutputs(const topology::Settings& settings);
 
 // Serves one run of a program, which must start after the constructor has exported its folder.
 class Outputs {
  public:
-  explicit Outputs(const provider::Settings& settings);
+  explicit Outputs(const topology::Settings& settings);
 
   // Shows the findings so far, since a faulty program may never end.
   void Update();
@@ -22,7 +22,7 @@ class Outputs {
   int Collect(int status);
 
  private:
-  const provider::Settings& settings_;
+  const topology::Settings& settings_;
   ScratchDirectory scratch_;
   check::Report report_;
 };

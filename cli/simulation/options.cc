@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "cli/launch/environment.h"
-#include "sim/fault/random.h"
-#include "sim/fault/units.h"
+#include "net/fault/random.h"
+#include "net/fault/units.h"
 #include "sim/report/report.h"
 #include "sim/scenario/file.h"
 #include "sim/search/shrink.h"
@@ -22,7 +22,7 @@ constexpr uint64_t kReportVersion = 1;
 // Made from the contents, so that it replaces no file but its like.
 std::string FileNameFor(const std::string& text) {
   uint64_t hash = 0;
-  for (const char c : text) hash = sim::Random(hash ^ static_cast<uint8_t>(c)).Next();
+  for (const char c : text) hash = net::Random(hash ^ static_cast<uint8_t>(c)).Next();
   char name[32];
   std::snprintf(name, sizeof(name), "failure-%08x.toml", static_cast<uint32_t>(hash));
   return name;
@@ -41,23 +41,23 @@ void SimulationOptions::Declare(Command command, Times scenario_times) {
                      scenario_times);
   command.Option("--seed", "N", "The seed (default: the scenario's, or 1)",
                  [this](const std::string& value) {
-                   seed_ = sim::ParseCount(value);
-                   return seed_ ? "" : std::string("expected ") + sim::kCountSyntax;
+                   seed_ = net::ParseCount(value);
+                   return seed_ ? "" : std::string("expected ") + net::kCountSyntax;
                  });
   for (const auto& [name, help, chance] :
-       {std::tuple("--loss", "Lose this share of packets", &sim::FaultPlan::loss),
-        std::tuple("--dup", "Duplicate this share", &sim::FaultPlan::duplicate),
-        std::tuple("--reorder", "Hold this share until the next packet", &sim::FaultPlan::reorder),
-        std::tuple("--corrupt", "Flip a bit in this share", &sim::FaultPlan::corrupt)}) {
+       {std::tuple("--loss", "Lose this share of packets", &net::FaultPlan::loss),
+        std::tuple("--dup", "Duplicate this share", &net::FaultPlan::duplicate),
+        std::tuple("--reorder", "Hold this share until the next packet", &net::FaultPlan::reorder),
+        std::tuple("--corrupt", "Flip a bit in this share", &net::FaultPlan::corrupt)}) {
     command.Option(name, "P", help, [this, member = chance](const std::string& value) {
-      const std::optional<double> probability = sim::ParseProbability(value);
+      const std::optional<double> probability = net::ParseProbability(value);
       if (probability) chances_.emplace_back(member, *probability);
-      return probability ? "" : std::string("expected ") + sim::kProbabilitySyntax;
+      return probability ? "" : std::string("expected ") + net::kProbabilitySyntax;
     });
   }
   const auto take_rule = [this](const std::string& value) {
     std::string error;
-    if (auto rule = sim::ParseRule(value, sim::RuleScope::kSimulator, error))
+    if (auto rule = net::ParseRule(value, net::RuleScope::kSimulator, error))
       rules_.push_back(*rule);
     return error;
   };
@@ -92,7 +92,7 @@ sim::NamedScenario SimulationOptions::Open() const {
   named->for_seed = [this, plain = named->for_seed](uint64_t seed) {
     sim::Scenario scenario = plain(seed);
     for (const auto& [member, probability] : chances_) scenario.faults.*member = probability;
-    for (const sim::Rule& rule : rules_) {  // the hosts of `random` vary with the seed
+    for (const net::Rule& rule : rules_) {  // the hosts of `random` vary with the seed
       if (rule.host.empty() || scenario.FindHost(rule.host)) scenario.faults.rules.push_back(rule);
     }
     return scenario;

@@ -31,8 +31,8 @@ class SimulationOptions {
   std::string scenario_ = "random";
   std::optional<uint64_t> seed_;
   const rvt::MutantInfo* mutant_ = nullptr;
-  std::vector<std::pair<double sim::FaultPlan::*, double>> chances_;
-  std::vector<sim::Rule> rules_;
+  std::vector<std::pair<double net::FaultPlan::*, double>> chances_;
+  std::vector<net::Rule> rules_;
   uint64_t jobs_ = 0;
   std::string save_;
   bool no_shrink_ = false;

@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "provider/abi/library.h"
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 
 namespace softrvt::provider::abi {
 namespace {

@@ -30,7 +30,7 @@ void FaultyLink::ClosePort(uint16_t port) {
   inner_->ClosePort(port);
 }
 
-void FaultyLink::OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) {
+void FaultyLink::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
   if (listener_) listener_->OnFault(packet, fault);
 }
 

@@ -3,18 +3,18 @@
 #include <memory>
 #include <vector>
 
+#include "net/fault/injector.h"
 #include "provider/link/link.h"
-#include "sim/fault/injector.h"
 
 namespace softrvt::provider {
 
 // Applies a fault plan to what is sent over another link.
-class FaultyLink final : public Link, private sim::FaultListener {
+class FaultyLink final : public Link, private net::FaultListener {
  public:
-  FaultyLink(std::unique_ptr<Link> inner, const sim::FaultPlan& plan)
+  FaultyLink(std::unique_ptr<Link> inner, const net::FaultPlan& plan)
       : inner_(std::move(inner)), injector_(plan, this) {}
 
-  void SetListener(sim::FaultListener* listener) { listener_ = listener; }
+  void SetListener(net::FaultListener* listener) { listener_ = listener; }
 
   // Packets that are held back leave in a Send at or after this time, which may have no others.
   rvt::Time NextDeadline() const { return injector_.NextDeadline(); }
@@ -36,11 +36,11 @@ class FaultyLink final : public Link, private sim::FaultListener {
   void OnIdle(rvt::Time deadline) override { inner_->OnIdle(deadline); }
 
  private:
-  void OnFault(const rvt::OutgoingPacket& packet, const sim::Fault& fault) override;
+  void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
 
   std::unique_ptr<Link> inner_;
-  sim::Injector injector_;
-  sim::FaultListener* listener_ = nullptr;
+  net::Injector injector_;
+  net::FaultListener* listener_ = nullptr;
   std::vector<rvt::OutgoingPacket> outgoing_;
 };
 

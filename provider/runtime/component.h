@@ -3,7 +3,6 @@
 
 #include "rvt/packet.h"
 #include "rvt/verbs.h"
-#include "rvt/wire/crc32.h"
 
 namespace softrvt::provider {
 
@@ -27,17 +26,6 @@ class Component {
   virtual void OnExit() {}
   // The last packet has left: the time to flush files.
   virtual void OnStopped() {}
-};
-
-// The one door to the user's memory, as rvt::Host describes it. Doors can be stacked.
-class MemoryDoor {
- public:
-  virtual ~MemoryDoor() = default;
-  virtual bool Read(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) = 0;
-  virtual size_t ReadWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) = 0;
-  virtual bool Write(rvt::MrId mr, uint64_t address, rvt::Bytes from) = 0;
-  virtual std::optional<uint64_t> Update(rvt::MrId mr, uint64_t address, rvt::Operation operation,
-                                         uint64_t swap_or_add, uint64_t compare) = 0;
 };
 
 }  // namespace softrvt::provider

@@ -4,7 +4,7 @@
 #include <cerrno>
 
 #include "provider/link/socket_address.h"
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/runtime/piggyback.h"
 
 namespace softrvt::provider {
@@ -81,21 +81,21 @@ int Runtime::AllocateQpn(rvt::Qpn& qpn) {
 }
 
 bool Runtime::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
-  return door_->Read(mr, address, into);
+  return door_->ReadMemory(mr, address, into);
 }
 
 size_t Runtime::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) {
-  return door_->ReadWithCrc(mr, address, slots);
+  return door_->ReadMemoryWithCrc(mr, address, slots);
 }
 
 bool Runtime::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
-  return door_->Write(mr, address, from);
+  return door_->WriteMemory(mr, address, from);
 }
 
 std::optional<uint64_t> Runtime::UpdateWord(rvt::MrId mr, uint64_t address,
                                             rvt::Operation operation, uint64_t swap_or_add,
                                             uint64_t compare) {
-  return door_->Update(mr, address, operation, swap_or_add, compare);
+  return door_->UpdateWord(mr, address, operation, swap_or_add, compare);
 }
 
 void Runtime::OnCompletionEvent(void* owner) {

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "provider/link/link.h"
+#include "provider/process/guarded_memory.h"
 #include "provider/runtime/addressing.h"
 #include "provider/runtime/component.h"
-#include "provider/runtime/guarded_memory.h"
 #include "provider/runtime/pacing.h"
 #include "provider/runtime/progress_thread.h"
 #include "provider/runtime/qpn_allocator.h"
@@ -117,7 +117,7 @@ class Runtime final : private rvt::Host, private PacketSink {
   int Watch(const shim::PrivateFd& descriptor, Component& component);
 
   // Puts `door` in front of the user's memory, and returns the door that it must pass calls on to.
-  MemoryDoor& WrapMemory(MemoryDoor& door) { return *std::exchange(door_, &door); }
+  rvt::UserMemory& WrapMemory(rvt::UserMemory& door) { return *std::exchange(door_, &door); }
 
  private:
   friend class Process;
@@ -148,7 +148,7 @@ class Runtime final : private rvt::Host, private PacketSink {
   Addressing addressing_;
   uint32_t port_mtu_;
   GuardedMemory memory_;
-  MemoryDoor* door_ = &memory_;
+  rvt::UserMemory* door_ = &memory_;
   std::vector<std::unique_ptr<Component>> components_;
   tid::Context tid_;
   rvt::Engine engine_;

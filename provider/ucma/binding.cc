@@ -4,7 +4,7 @@
 #include <cerrno>
 
 #include "provider/link/socket_address.h"
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/ucma/service.h"
 
 namespace softrvt::provider::ucma {

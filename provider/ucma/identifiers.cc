@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <cstring>
 
-#include "provider/runtime/log.h"
-#include "provider/runtime/reserve.h"
+#include "provider/log.h"
+#include "provider/process/reserve.h"
 #include "provider/ucma/service.h"
 
 namespace softrvt::provider::ucma {

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <new>
 
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/shim/hooks.h"
 #include "provider/ucma/service.h"
 

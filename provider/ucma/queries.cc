@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/ucma/service.h"
 #include "rvt/wire/header.h"
 

@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "provider/abi/abi.h"
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/runtime/runtime.h"
 #include "provider/verbs/event_queue.h"
 #include "provider/verbs/limits.h"

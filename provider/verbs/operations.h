@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "provider/abi/abi.h"
-#include "provider/runtime/reserve.h"
+#include "provider/process/reserve.h"
 
 namespace softrvt::provider::verbs {
 

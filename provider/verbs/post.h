@@ -1,7 +1,7 @@
 // What the ways of posting work requests have in common.
 #pragma once
 
-#include "provider/runtime/reserve.h"
+#include "provider/process/reserve.h"
 #include "provider/verbs/objects.h"
 
 namespace softrvt::provider::verbs {

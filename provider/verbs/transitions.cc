@@ -3,7 +3,7 @@
 #include <bit>
 #include <optional>
 
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "rvt/verbs.h"
 
 namespace softrvt::provider::verbs {

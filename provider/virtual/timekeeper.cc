@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 #include "provider/shim/hooks.h"
 #include "provider/virtual/surroundings.h"
 
@@ -64,11 +64,11 @@ void InterceptWaits() {
   pthread_atfork([] { ++forks; }, nullptr,
                  [] {
                    current = nullptr;
-                   lineage = sim::Random::From({lineage, forks}).Next();
+                   lineage = net::Random::From({lineage, forks}).Next();
                  });
 }
 
-uint64_t SeedOfThisProcess(uint64_t seed) { return sim::Random::From({seed, lineage}).Next(); }
+uint64_t SeedOfThisProcess(uint64_t seed) { return net::Random::From({seed, lineage}).Next(); }
 
 Timekeeper::Timekeeper(Runtime& runtime, VirtualLink& link)
     : runtime_(runtime), link_(link), stride_(kFirstStride) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "provider/link/socket_address.h"
-#include "provider/runtime/log.h"
+#include "provider/log.h"
 
 namespace softrvt::provider {
 namespace {

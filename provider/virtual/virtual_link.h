@@ -4,9 +4,9 @@
 #include <functional>
 #include <set>
 
+#include "net/fault/random.h"
+#include "net/virtual/network.h"
 #include "provider/link/link.h"
-#include "sim/fault/random.h"
-#include "sim/net/network.h"
 
 namespace softrvt::provider {
 
@@ -37,9 +37,9 @@ class VirtualLink final : public Link {
 
  private:
   const rvt::IpAddress address_;
-  sim::Random random_;
-  sim::Network network_;
-  const sim::HostIndex host_;
+  net::Random random_;
+  net::Network network_;
+  const net::HostIndex host_;
   rvt::Time now_;
   std::function<void()> on_idle_ = [] {};
   std::set<uint16_t> open_ports_;

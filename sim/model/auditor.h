@@ -9,7 +9,7 @@ namespace softrvt::sim {
 
 class Auditor final : public rvt::Observer {
  public:
-  Auditor(Ledger& ledger, Memory& memory, HostIndex host)
+  Auditor(Ledger& ledger, Memory& memory, net::HostIndex host)
       : ledger_(ledger), memory_(memory), host_(host) {}
 
   // Call after every call of the engine that may complete work, with the host's only CQ. It polls,
@@ -47,7 +47,7 @@ class Auditor final : public rvt::Observer {
 
   Ledger& ledger_;
   Memory& memory_;
-  const HostIndex host_;
+  const net::HostIndex host_;
   std::map<rvt::WorkId, uint64_t> outstanding_;  // gives the wr_id
   std::deque<rvt::Completion> to_poll_;
   std::vector<Region*> finished_;

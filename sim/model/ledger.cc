@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "sim/fault/random.h"
+#include "net/fault/random.h"
 
 namespace softrvt::sim {
 namespace {
@@ -47,7 +47,7 @@ const char* Name(Invariant invariant) {
   return kNames[rvt::Raw(invariant)];
 }
 
-uint64_t Request::operand() const { return Random(id).Next(); }
+uint64_t Request::operand() const { return net::Random(id).Next(); }
 
 std::optional<uint32_t> Request::immediate() const {
   if (work->operation != kSendWithImmediate && work->operation != kWriteWithImmediate) return {};

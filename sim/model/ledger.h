@@ -85,7 +85,7 @@ struct FaultLog {
 struct End {
   const PairSpec* pair = nullptr;
   Side side = Side::kFrom;
-  HostIndex host = 0;
+  net::HostIndex host = 0;
   rvt::Duration host_tick{0};
   rvt::Qpn qpn{};
   End* peer = nullptr;

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
-#include "sim/fault/random.h"
+#include "net/fault/random.h"
 
 namespace softrvt::sim {
 
 void FillPattern(uint64_t pattern, uint64_t offset, rvt::MutableBytes into) {
   while (!into.empty()) {
-    const uint64_t word = Random(pattern << 32 | offset / 8).Next();
+    const uint64_t word = net::Random(pattern << 32 | offset / 8).Next();
     const size_t skip = offset % 8;
     const size_t count = std::min(8 - skip, into.size());
     if (count == 8) {

@@ -33,27 +33,27 @@ void Wiretap::NoteSent(End& sender, const rvt::PacketTag& tag) {
   }
 }
 
-void Wiretap::OnFault(HostIndex, const rvt::OutgoingPacket& packet, const Fault& fault) {
+void Wiretap::OnFault(net::HostIndex, const rvt::OutgoingPacket& packet, const net::Fault& fault) {
   End* sender = ledger_.EndOf(packet.tag.qpn);
   if (sender) NoteSent(*sender, packet.tag);
-  if (fault.action == Action::kPass || fault.action == Action::kCut) return;
+  if (fault.action == net::Action::kPass || fault.action == net::Action::kCut) return;
   FaultLog& log = LogOf(packet.tag);
-  const bool duplicate = fault.action == Action::kDuplicate;
+  const bool duplicate = fault.action == net::Action::kDuplicate;
   log.duplicates += duplicate;
   log.disturbances.push_back(ledger_.now());
-  if (sender && fault.action != Action::kDrop) {
+  if (sender && fault.action != net::Action::kDrop) {
     stragglers_.push_back({packet.tag, &log, log.disturbances.size() - 1, duplicate ? 2 : 1,
-                           fault.action == Action::kCorrupt});
+                           fault.action == net::Action::kCorrupt});
   }
 }
 
-void Wiretap::OnLost(HostIndex, const rvt::OutgoingPacket& packet, Loss) {
+void Wiretap::OnLost(net::HostIndex, const rvt::OutgoingPacket& packet, net::Loss) {
   Land(packet.tag);
   LogOf(packet.tag).disturbances.push_back(ledger_.now());
 }
 
 // With links or hosts this slow, a request and its answer can miss the timeout with nothing lost.
-void Wiretap::OnLaunched(HostIndex, const rvt::OutgoingPacket& packet, rvt::Time arrival) {
+void Wiretap::OnLaunched(net::HostIndex, const rvt::OutgoingPacket& packet, rvt::Time arrival) {
   constexpr int kTurnsInLine = 16;
   const End* sender = ledger_.EndOf(packet.tag.qpn);
   if (!sender || sender->pair->timeout == 0) return;
@@ -63,7 +63,7 @@ void Wiretap::OnLaunched(HostIndex, const rvt::OutgoingPacket& packet, rvt::Time
   }
 }
 
-void Wiretap::OnDelivered(HostIndex, const rvt::OutgoingPacket& packet) {
+void Wiretap::OnDelivered(net::HostIndex, const rvt::OutgoingPacket& packet) {
   const End* sender = ledger_.EndOf(packet.tag.qpn);
   if (sender && Land(packet.tag)) NoteAnswer(*sender->peer, packet);
 }

@@ -5,14 +5,16 @@
 
 namespace softrvt::sim {
 
-class Wiretap final : public NetworkListener {
+class Wiretap final : public net::NetworkListener {
  public:
   explicit Wiretap(Ledger& ledger) : ledger_(ledger) {}
 
-  void OnFault(HostIndex from, const rvt::OutgoingPacket& packet, const Fault& fault) override;
-  void OnLost(HostIndex from, const rvt::OutgoingPacket& packet, Loss loss) override;
-  void OnLaunched(HostIndex from, const rvt::OutgoingPacket& packet, rvt::Time arrival) override;
-  void OnDelivered(HostIndex from, const rvt::OutgoingPacket& packet) override;
+  void OnFault(net::HostIndex from, const rvt::OutgoingPacket& packet,
+               const net::Fault& fault) override;
+  void OnLost(net::HostIndex from, const rvt::OutgoingPacket& packet, net::Loss loss) override;
+  void OnLaunched(net::HostIndex from, const rvt::OutgoingPacket& packet,
+                  rvt::Time arrival) override;
+  void OnDelivered(net::HostIndex from, const rvt::OutgoingPacket& packet) override;
 
  private:
   // A packet that is on its way, out of order or spoilt. It can do harm as late as it arrives.

@@ -20,10 +20,11 @@ class Recording final : public Watcher {
     if (capture_) engine.Subscribe(*capture_, {rvt::Topic::kPackets});
   }
   void OnTime(rvt::Time now) override { now_ = now; }
-  void OnFault(HostIndex from, const rvt::OutgoingPacket& packet, const Fault& fault) override {
+  void OnFault(net::HostIndex from, const rvt::OutgoingPacket& packet,
+               const net::Fault& fault) override {
     if (trace_) writers_[from].OnFault(packet, fault);
   }
-  void OnLost(HostIndex from, const rvt::OutgoingPacket& packet, Loss loss) override {
+  void OnLost(net::HostIndex from, const rvt::OutgoingPacket& packet, net::Loss loss) override {
     if (trace_) writers_[from].OnLost(packet, Name(loss));
   }
 

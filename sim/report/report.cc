@@ -41,9 +41,10 @@ uint64_t Goodput(const Outcome& outcome) {
 
 uint64_t Resyncs(const Outcome& outcome) { return outcome.marks[rvt::Raw(rvt::Mark::kTidResync)]; }
 
-std::string DescribeUnfired(const std::vector<Rule>& rules) {
+std::string DescribeUnfired(const std::vector<net::Rule>& rules) {
   std::string text;
-  for (const Rule& rule : rules) text += "The rule '" + FormatRule(rule) + "' never fired.\n";
+  for (const net::Rule& rule : rules)
+    text += "The rule '" + net::FormatRule(rule) + "' never fired.\n";
   return text;
 }
 
@@ -53,9 +54,9 @@ std::string JsonArray(const std::vector<std::string>& items) {
   return "[" + text + "]";
 }
 
-std::string RulesToJson(const std::vector<Rule>& rules) {
+std::string RulesToJson(const std::vector<net::Rule>& rules) {
   std::vector<std::string> items;  // a rule holds nothing that needs an escape
-  for (const Rule& rule : rules) items.push_back('"' + FormatRule(rule) + '"');
+  for (const net::Rule& rule : rules) items.push_back('"' + FormatRule(rule) + '"');
   return JsonArray(items);
 }
 

@@ -14,7 +14,7 @@ namespace cm = rvt::cm;
 constexpr size_t kFewestAttempts = 8;
 
 // Timers on the scale of the QPs', so that handshakes meet the same faults as data does.
-cm::Config ConfigFor(HostIndex host, rvt::Duration ack_timeout) {
+cm::Config ConfigFor(net::HostIndex host, rvt::Duration ack_timeout) {
   return {.home = EndpointOf(host),
           .guid = host + 1,
           .first_timeout = ack_timeout,
@@ -33,7 +33,7 @@ cm::QpOffer OfferOf(const End& end) {
 
 }  // namespace
 
-Connector::Connector(Ledger& ledger, Node& node, HostIndex host, std::span<User> users,
+Connector::Connector(Ledger& ledger, Node& node, net::HostIndex host, std::span<User> users,
                      rvt::Duration ack_timeout)
     : ledger_(ledger),
       node_(node),

@@ -9,7 +9,7 @@ namespace softrvt::sim {
 class Connector final : public rvt::cm::Client {
  public:
   // `users` are all of the scenario's, in the order of Ledger::ends().
-  Connector(Ledger& ledger, Node& node, HostIndex host, std::span<User> users,
+  Connector(Ledger& ledger, Node& node, net::HostIndex host, std::span<User> users,
             rvt::Duration ack_timeout);
 
   void Connect(User& user);

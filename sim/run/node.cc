@@ -14,15 +14,15 @@ rvt::Config WithMutant(rvt::Config config, rvt::Mutant mutant) {
 
 }  // namespace
 
-rvt::Endpoint EndpointOf(HostIndex host) {
+rvt::Endpoint EndpointOf(net::HostIndex host) {
   return {rvt::IpAddress::V4(192, 0, 2, host + 1), rvt::kRocePort};
 }
 
-Node::Node(const Scenario& scenario, HostIndex index, rvt::Mutant mutant, Ledger& ledger)
+Node::Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger)
     : spec_(scenario.hosts[index]),
       index_(index),
       ledger_(ledger),
-      random_(sim::Random::From({scenario.seed, index})),
+      random_(net::Random::From({scenario.seed, index})),
       memory_(ledger),
       auditor_(ledger, memory_, index),
       tid_(spec_.tid),
@@ -42,14 +42,14 @@ rvt::Srq& Node::SrqFor(const ReceiveQueue& queue) {
   return *srqs_.emplace_back(&queue, engine_.CreateSrq({kPd, capacity, kMaxSges})).second;
 }
 
-rvt::Time Node::NextTurn(const Network& network) const {
+rvt::Time Node::NextTurn(const net::Network& network) const {
   const rvt::Time due = engine_.HasOutput()
                             ? ledger_.now()
                             : std::min(network.NextArrival(index_), engine_.NextDeadline());
   return std::max(due, rests_until_);
 }
 
-void Node::TakeTurn(Network& network) {
+void Node::TakeTurn(net::Network& network) {
   const rvt::Time now = ledger_.now();
   const std::span<const rvt::IncomingPacket> arrivals = network.Deliver(index_, now);
   if (!arrivals.empty()) engine_.Receive(arrivals);

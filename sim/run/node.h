@@ -1,17 +1,17 @@
 // One simulated host: an engine, its memory and its CQ, and the loop that drives them.
 #pragma once
 
-#include "sim/fault/random.h"
+#include "net/fault/random.h"
 #include "sim/model/auditor.h"
 #include "tid/context.h"
 
 namespace softrvt::sim {
 
-rvt::Endpoint EndpointOf(HostIndex host);
+rvt::Endpoint EndpointOf(net::HostIndex host);
 
 class Node final : public rvt::Host {
  public:
-  Node(const Scenario& scenario, HostIndex index, rvt::Mutant mutant, Ledger& ledger);
+  Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger);
 
   rvt::Engine& engine() { return engine_; }
   rvt::Cq& cq() { return *cq_; }
@@ -20,8 +20,8 @@ class Node final : public rvt::Host {
   rvt::Srq& SrqFor(const ReceiveQueue& queue);
 
   void Start();  // once every observer has subscribed
-  rvt::Time NextTurn(const Network& network) const;
-  void TakeTurn(Network& network);
+  rvt::Time NextTurn(const net::Network& network) const;
+  void TakeTurn(net::Network& network);
   void Settle() { auditor_.Settle(engine_, *cq_); }
   void Stop();  // after its QPs have been destroyed
 
@@ -44,9 +44,9 @@ class Node final : public rvt::Host {
 
  private:
   const HostSpec& spec_;
-  const HostIndex index_;
+  const net::HostIndex index_;
   Ledger& ledger_;
-  sim::Random random_;
+  net::Random random_;
   Memory memory_;
   Auditor auditor_;
   tid::Context tid_;

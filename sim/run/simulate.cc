@@ -22,7 +22,7 @@ constexpr uint64_t kIdleStepsAtOneTime = 100'000;
 constexpr int kIdleTimeouts = 600;
 
 // Counts what the report shows.
-class Tally final : public rvt::Observer, public NetworkListener {
+class Tally final : public rvt::Observer, public net::NetworkListener {
  public:
   explicit Tally(Outcome& outcome) : outcome_(outcome) {}
 
@@ -33,12 +33,13 @@ class Tally final : public rvt::Observer, public NetworkListener {
   void OnRetired(const rvt::Completion& completion) override {
     outcome_.time = completion.time.time_since_epoch();
   }
-  void OnFault(HostIndex, const rvt::OutgoingPacket& packet, const Fault& fault) override {
+  void OnFault(net::HostIndex, const rvt::OutgoingPacket& packet,
+               const net::Fault& fault) override {
     ++outcome_.packets;
     outcome_.retransmissions += packet.tag.retransmission;
-    outcome_.faults += fault.action != Action::kPass;
+    outcome_.faults += fault.action != net::Action::kPass;
   }
-  void OnLost(HostIndex, const rvt::OutgoingPacket&, Loss) override { ++outcome_.faults; }
+  void OnLost(net::HostIndex, const rvt::OutgoingPacket&, net::Loss) override { ++outcome_.faults; }
 
  private:
   Outcome& outcome_;
@@ -86,21 +87,22 @@ class Simulation {
   }
 
  private:
-  HostIndex AddToNetwork(const HostSpec& host) {
-    FaultPlan plan = scenario_.faults;
+  net::HostIndex AddToNetwork(const HostSpec& host) {
+    net::FaultPlan plan = scenario_.faults;
     plan.seed = scenario_.seed;
     plan.direction = nodes_.size();
-    std::erase_if(plan.rules,
-                  [&](const Rule& rule) { return !rule.host.empty() && rule.host != host.name; });
+    std::erase_if(plan.rules, [&](const net::Rule& rule) {
+      return !rule.host.empty() && rule.host != host.name;
+    });
     return network_.AddHost(EndpointOf(nodes_.size()).ip, std::move(plan));
   }
 
   void LayLinks() {
     const std::vector<HostSpec>& hosts = scenario_.hosts;
-    std::set<std::pair<HostIndex, HostIndex>> laid;
+    std::set<std::pair<net::HostIndex, net::HostIndex>> laid;
     for (const End& end : ledger_.ends()) {
-      const HostIndex from = end.host;
-      const HostIndex to = end.peer->host;
+      const net::HostIndex from = end.host;
+      const net::HostIndex to = end.peer->host;
       if (!laid.emplace(from, to).second) continue;
       for (const LinkSpec& spec : scenario_.links) {
         if (spec.between.Covers(hosts[from].name, hosts[to].name))
@@ -232,13 +234,13 @@ class Simulation {
       if (succeeded && !request.work->is_local()) outcome_.bytes += request.length;
     }
     std::ranges::copy_if(scenario_.faults.rules, std::back_inserter(outcome_.unfired_rules),
-                         [this](const Rule& rule) { return !HasFired(rule); });
+                         [this](const net::Rule& rule) { return !HasFired(rule); });
   }
 
-  bool HasFired(const Rule& rule) const {
-    for (HostIndex host = 0; host < nodes_.size(); ++host) {
-      const Injector& injector = network_.injector(host);
-      const std::vector<Rule>& rules = injector.plan().rules;
+  bool HasFired(const net::Rule& rule) const {
+    for (net::HostIndex host = 0; host < nodes_.size(); ++host) {
+      const net::Injector& injector = network_.injector(host);
+      const std::vector<net::Rule>& rules = injector.plan().rules;
       const auto found = std::ranges::find(rules, rule);
       if (found != rules.end() && injector.HasFired(found - rules.begin())) return true;
     }
@@ -251,11 +253,11 @@ class Simulation {
   Ledger ledger_;
   Wiretap wiretap_{ledger_};
   Tally tally_{outcome_};
-  Network network_;
+  net::Network network_;
   std::deque<Node> nodes_;
   std::vector<User> users_;
   Agenda agenda_{ledger_, users_};
-  std::map<HostIndex, Connector> connectors_;
+  std::map<net::HostIndex, Connector> connectors_;
   rvt::Duration longest_timeout_ = 1ms;
 };
 

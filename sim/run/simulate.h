@@ -8,7 +8,7 @@
 namespace softrvt::sim {
 
 // Sees a run, for a trace or a search, and cannot change it.
-class Watcher : public NetworkListener {
+class Watcher : public net::NetworkListener {
  public:
   // Before the engine's first use. It is destroyed when the run ends.
   virtual void OnHost(const HostSpec&, rvt::Engine&) {}
@@ -31,7 +31,7 @@ struct Outcome {
   uint64_t retransmissions = 0;
   uint64_t faults = 0;  // packets that the plan or the network disturbed
   std::array<uint64_t, rvt::kMarks> marks{};
-  std::vector<Rule> unfired_rules;
+  std::vector<net::Rule> unfired_rules;
 
   bool all_succeeded() const { return succeeded == requests; }
 };

@@ -4,9 +4,9 @@
 #include <bit>
 #include <cctype>
 
+#include "net/fault/text.h"
+#include "net/fault/units.h"
 #include "rvt/wire/header.h"
-#include "sim/fault/text.h"
-#include "sim/fault/units.h"
 
 namespace softrvt::sim {
 namespace {
@@ -37,18 +37,18 @@ auto Within(std::optional<uint64_t> (*parse)(std::string_view), uint64_t low, ui
 template <typename T>
 Field Count(const char* key, T& value, uint64_t low, uint64_t high) {
   return Scalar(key, value, "a whole number from " + Decimal(low) + " to " + Decimal(high),
-                Within(ParseCount, low, high), Decimal);
+                Within(net::ParseCount, low, high), Decimal);
 }
 
 template <typename T>
 Field Size(const char* key, T& value, uint64_t low = 0) {
-  return Scalar(key, value, std::string(kSizeSyntax) + ", from " + Decimal(low) + " to 1GiB",
-                Within(ParseSize, low, kGibibyte), Decimal);
+  return Scalar(key, value, std::string(net::kSizeSyntax) + ", from " + Decimal(low) + " to 1GiB",
+                Within(net::ParseSize, low, kGibibyte), Decimal);
 }
 
 Field PacketSize(const char* key, uint32_t& value) {
   const auto parse = [](const std::string& word) {
-    const std::optional<uint64_t> size = Within(ParseSize, 256, 4096)(word);
+    const std::optional<uint64_t> size = Within(net::ParseSize, 256, 4096)(word);
     return size && std::has_single_bit(*size) ? size : std::nullopt;
   };
   return Scalar(key, value, "256, 512, 1024, 2048 or 4096", parse, Decimal);
@@ -63,7 +63,7 @@ Field Sizes(const char* key, std::vector<uint32_t>& sizes) {
   const auto set = [&sizes](const Words& words) {
     std::vector<uint32_t> parsed;
     for (const std::string& word : words) {
-      const std::optional<uint64_t> size = Within(ParseSize, 0, kGibibyte)(word);
+      const std::optional<uint64_t> size = Within(net::ParseSize, 0, kGibibyte)(word);
       if (!size || parsed.size() == kMaxSges) return false;
       parsed.push_back(*size);
     }
@@ -71,35 +71,35 @@ Field Sizes(const char* key, std::vector<uint32_t>& sizes) {
     return true;
   };
   return {.key = key,
-          .expected = kSizeSyntax + (" up to 1GiB, or a list of up to " + Decimal(kMaxSges)),
+          .expected = net::kSizeSyntax + (" up to 1GiB, or a list of up to " + Decimal(kMaxSges)),
           .get = get,
           .set = set,
           .is_list = true};
 }
 
 Field Span(const char* key, rvt::Duration& value) {
-  return Scalar(key, value, kDurationSyntax, ParseDuration, FormatDuration);
+  return Scalar(key, value, net::kDurationSyntax, net::ParseDuration, net::FormatDuration);
 }
 
 Field Instant(const char* key, rvt::Time& value) {
   const auto parse = [](const std::string& word) -> std::optional<rvt::Time> {
     if (word == "never") return rvt::kNever;
-    const std::optional<rvt::Duration> since_start = ParseDuration(word);
+    const std::optional<rvt::Duration> since_start = net::ParseDuration(word);
     return since_start ? std::optional(rvt::Time(*since_start)) : std::nullopt;
   };
   const auto format = [](rvt::Time time) {
-    return time == rvt::kNever ? "never" : FormatDuration(time.time_since_epoch());
+    return time == rvt::kNever ? "never" : net::FormatDuration(time.time_since_epoch());
   };
-  return Scalar(key, value, std::string("never, or ") + kDurationSyntax, parse, format);
+  return Scalar(key, value, std::string("never, or ") + net::kDurationSyntax, parse, format);
 }
 
 Field Probability(const char* key, double& value) {
-  return Scalar(key, value, kProbabilitySyntax, ParseProbability, FormatProbability);
+  return Scalar(key, value, net::kProbabilitySyntax, net::ParseProbability, net::FormatProbability);
 }
 
 Field Rate(const char* key, uint64_t& value) {
-  return Scalar(key, value, std::string(kRateSyntax) + ", at least 1kbit/s",
-                Within(ParseRate, 1000, UINT64_MAX), FormatRate);
+  return Scalar(key, value, std::string(net::kRateSyntax) + ", at least 1kbit/s",
+                Within(net::ParseRate, 1000, UINT64_MAX), net::FormatRate);
 }
 
 // `names` are in the order of the values.
@@ -110,7 +110,7 @@ Field Choice(const char* key, T& value, const std::vector<std::string>& names) {
     expected += (expected.empty() ? "" : &name == &names.back() ? " or " : ", ") + name;
   }
   const auto parse = [names](const std::string& word) -> std::optional<int> {
-    std::string name = Lower(Trim(word));
+    std::string name = net::Lower(net::Trim(word));
     std::ranges::replace(name, '_', '-');
     const auto found = std::ranges::find(names, name);
     return found == names.end() ? std::nullopt : std::optional<int>(found - names.begin());
@@ -232,7 +232,7 @@ std::vector<Field> FieldsOf(EventSpec& event) {
 }
 
 std::vector<Field> FieldsOf(LinkSpec& spec) {
-  Link& link = spec.link;
+  net::Link& link = spec.link;
   return After(spec.between, {Span("delay", link.delay), Span("jitter", link.jitter),
                               Rate("rate", link.bits_per_second), Size("queue", link.queue_bytes)});
 }
@@ -241,7 +241,7 @@ std::vector<Field> FieldsOf(PartitionSpec& partition) {
   return After(partition.between, {Span("at", partition.at), Span("duration", partition.duration)});
 }
 
-std::vector<Field> FieldsOf(FaultPlan& faults) {
+std::vector<Field> FieldsOf(net::FaultPlan& faults) {
   return {Probability("loss", faults.loss),
           Probability("dup", faults.duplicate),
           Probability("reorder", faults.reorder),

@@ -28,7 +28,7 @@ std::vector<Field> FieldsOf(WorkSpec& work);
 std::vector<Field> FieldsOf(EventSpec& event);
 std::vector<Field> FieldsOf(LinkSpec& link);
 std::vector<Field> FieldsOf(PartitionSpec& partition);
-std::vector<Field> FieldsOf(FaultPlan& faults);  // all but the rules
+std::vector<Field> FieldsOf(net::FaultPlan& faults);  // all but the rules
 
 // Calls `visit(name, specs)` for each array of tables, in the order of a file.
 template <typename Visit>

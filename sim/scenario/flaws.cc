@@ -207,10 +207,10 @@ std::optional<Flaw> FindFlaw(const Scenario& scenario) {
     requests += scenario.work[i].count;
     if (requests > kMaxRequests) return Flaw{"work", i, "count", "at most 1000000 requests in all"};
   }
-  for (const Rule& rule : scenario.faults.rules) {
+  for (const net::Rule& rule : scenario.faults.rules) {
     if (rule.host.empty() || scenario.FindHost(rule.host)) continue;
     return Flaw{"faults", 0, "rules",
-                OneOf("host", scenario.hosts) + " in '" + FormatRule(rule) + "'"};
+                OneOf("host", scenario.hosts) + " in '" + net::FormatRule(rule) + "'"};
   }
   return std::nullopt;
 }

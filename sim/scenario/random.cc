@@ -1,6 +1,6 @@
 // No expression here draws twice, unless the language fixes the order (a braced list, &&, ?:):
 // compilers evaluate arguments and operands in different orders, and a seed must mean one thing.
-#include "sim/fault/random.h"
+#include "net/fault/random.h"
 
 #include <algorithm>
 
@@ -19,7 +19,7 @@ using rvt::QpType;
 // extremes find more than an even mix does.
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : random_(Random::From({seed})) {
+  explicit Generator(uint64_t seed) : random_(net::Random::From({seed})) {
     scenario_.seed = seed;
     page_ = random_.Pick({256, 256, 256, 512, 1024});
     timeout_ = random_.Between(8, 12);
@@ -85,7 +85,7 @@ class Generator {
   }
 
   void AddLink() {
-    Link& link = scenario_.links.emplace_back().link;
+    net::Link& link = scenario_.links.emplace_back().link;
     link.delay = UpTo(10us);
     link.bits_per_second = random_.Pick({1, 10, 100}) * uint64_t{1'000'000'000};
     if (random_.Chance(0.3)) link.jitter = UpTo(10us);
@@ -288,7 +288,7 @@ class Generator {
   }
 
   void AddFaults() {
-    FaultPlan& faults = scenario_.faults;
+    net::FaultPlan& faults = scenario_.faults;
     for (double* chance :
          {&faults.loss, &faults.duplicate, &faults.reorder, &faults.corrupt, &faults.stale}) {
       const bool present = random_.Chance(chance == &faults.loss ? 0.75 : 0.4);
@@ -313,7 +313,7 @@ class Generator {
          .duration = 1us + UpTo(random_.Pick({1, 4, 4, 16}) * ack_timeout())});
   }
 
-  Random random_;
+  net::Random random_;
   Scenario scenario_;
   uint32_t page_;
   uint8_t timeout_;

@@ -155,7 +155,7 @@ class Reader {
                            : RefuseValue("tid", *tid, "a [host.tid] table");
   }
 
-  bool ReadFaults(const toml::node* node, FaultPlan& faults) {
+  bool ReadFaults(const toml::node* node, net::FaultPlan& faults) {
     if (!node) return true;
     if (!node->is_table()) return Refuse(*node, "faults: expected one [faults] table");
     if (!ReadFields(*node->as_table(), FieldsOf(faults), {"rules"})) return false;
@@ -163,7 +163,7 @@ class Reader {
     return !rules || std::ranges::all_of(ItemsOf(*rules), [&](const toml::node* item) {
       if (!item->is_string()) return RefuseValue("rules", *item, "a rule such as \"drop 2nd ack\"");
       std::string why;
-      const auto rule = ParseRule(item->as_string()->get(), RuleScope::kSimulator, why);
+      const auto rule = net::ParseRule(item->as_string()->get(), net::RuleScope::kSimulator, why);
       if (rule) faults.rules.push_back(*rule);
       return rule || Refuse(*item, "rules: " + why);
     });

@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "net/virtual/network.h"
 #include "rvt/config.h"
 #include "rvt/verbs.h"
-#include "sim/net/network.h"
 #include "tid/config.h"
 
 namespace softrvt::sim {
@@ -111,7 +111,7 @@ struct Between {
 
 struct LinkSpec {
   Between between;
-  Link link;
+  net::Link link;
 };
 
 struct PartitionSpec {
@@ -129,7 +129,7 @@ struct Scenario {
   std::vector<EventSpec> events;
   std::vector<LinkSpec> links;  // the last that covers a link counts
   std::vector<PartitionSpec> partitions;
-  FaultPlan faults;  // for every host; the seed and the direction are filled in
+  net::FaultPlan faults;  // for every host; the seed and the direction are filled in
 
   const HostSpec* FindHost(const std::string& name) const;  // null if there is none
 };

@@ -1,6 +1,6 @@
 #include <cstdio>
 
-#include "sim/fault/units.h"
+#include "net/fault/units.h"
 #include "sim/scenario/fields.h"
 #include "sim/scenario/file.h"
 
@@ -24,7 +24,7 @@ std::string Literal(const Field& field) {
   const Field::Words words = field.get();
   std::string text;
   for (const std::string& word : words) {
-    const bool fits_an_integer = ParseCount(word).value_or(UINT64_MAX) <= INT64_MAX;
+    const bool fits_an_integer = net::ParseCount(word).value_or(UINT64_MAX) <= INT64_MAX;
     const bool bare = !field.is_text && (fits_an_integer || word == "true" || word == "false");
     text += (text.empty() ? "" : ", ") + (bare ? word : Quoted(word));
   }
@@ -54,9 +54,9 @@ std::string Body(HostSpec& host) {
   return Keys(host) + (tid.empty() ? "" : "[host.tid]\n" + tid);
 }
 
-std::string Body(FaultPlan& faults) {
+std::string Body(net::FaultPlan& faults) {
   std::string rules;
-  for (const Rule& rule : faults.rules) rules += "  " + Quoted(FormatRule(rule)) + ",\n";
+  for (const net::Rule& rule : faults.rules) rules += "  " + Quoted(net::FormatRule(rule)) + ",\n";
   return Keys(faults) + (rules.empty() ? "" : "rules = [\n" + rules + "]\n");
 }
 

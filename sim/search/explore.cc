@@ -10,7 +10,7 @@ namespace softrvt::sim {
 namespace {
 
 struct Branch {
-  Rule rule;
+  net::Rule rule;
   size_t packet;
 };
 
@@ -33,9 +33,9 @@ class Walk {
     std::vector<Branch> branches;
     if (outcome.violation || depth_ == options_.faults) return branches;
     for (size_t i = first_packet; i < log.entries().size(); ++i) {
-      if (log.entries()[i].fault.action != Action::kPass) continue;
-      using enum Action;
-      for (const Action action : {kDrop, kDuplicate, kReorder, kHoldUntilTimeout}) {
+      if (log.entries()[i].fault.action != net::Action::kPass) continue;
+      using enum net::Action;
+      for (const net::Action action : {kDrop, kDuplicate, kReorder, kHoldUntilTimeout}) {
         branches.push_back(
             {log.Aim({.action = action, .kind = log.entries()[i].tag.kind}, i, scenario_), i});
       }

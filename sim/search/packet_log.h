@@ -8,20 +8,21 @@ namespace softrvt::sim {
 class PacketLog final : public Watcher {
  public:
   struct Entry {
-    HostIndex from;
+    net::HostIndex from;
     rvt::PacketTag tag;
-    Fault fault;
+    net::Fault fault;
   };
 
-  void OnFault(HostIndex from, const rvt::OutgoingPacket& packet, const Fault& fault) override {
+  void OnFault(net::HostIndex from, const rvt::OutgoingPacket& packet,
+               const net::Fault& fault) override {
     if (!packet.tag.farewell) entries_.push_back({from, packet.tag, fault});
   }
 
   const std::vector<Entry>& entries() const { return entries_; }
 
   // `rule`, with the host and the place that make it hit entry `index` and no other.
-  Rule Aim(Rule rule, size_t index, const Scenario& scenario) const {
-    const HostIndex from = entries_[index].from;
+  net::Rule Aim(net::Rule rule, size_t index, const Scenario& scenario) const {
+    const net::HostIndex from = entries_[index].from;
     rule.host = scenario.hosts[from].name;
     rule.first = 0;
     for (const Entry& entry : std::span(entries_).first(index + 1)) {

@@ -14,7 +14,7 @@ constexpr uint64_t kPacketsPerRun = 50;  // what setting one up costs
 constexpr int kSeedsPerCandidate = 12;
 
 // The ordinals by which a rule names a packet.
-Rule RuleFor(const PacketLog::Entry& entry) {
+net::Rule RuleFor(const PacketLog::Entry& entry) {
   return {.action = entry.fault.action,
           .duration = entry.fault.duration,
           .kind = entry.tag.kind,
@@ -72,9 +72,9 @@ class Shrinker {
 
   // With fewer requests or QPs, those that rules name may have moved up by one.
   bool TryRenumbered(const Scenario& candidate) {
-    for (const auto ordinal : {&Rule::work_ordinal, &Rule::qp_ordinal}) {
+    for (const auto ordinal : {&net::Rule::work_ordinal, &net::Rule::qp_ordinal}) {
       Scenario renumbered = candidate;
-      for (Rule& rule : renumbered.faults.rules) {
+      for (net::Rule& rule : renumbered.faults.rules) {
         if ((rule.*ordinal) > 1) --*(rule.*ordinal);
       }
       if (renumbered.faults != candidate.faults && Try(renumbered)) return true;
@@ -139,7 +139,7 @@ class Shrinker {
     pinned.faults = {.rules = best_.faults.rules};
     for (size_t i = 0; i < log.entries().size(); ++i) {
       const PacketLog::Entry& entry = log.entries()[i];
-      if (entry.fault.action == Action::kPass || entry.fault.rule >= 0) continue;
+      if (entry.fault.action == net::Action::kPass || entry.fault.rule >= 0) continue;
       pinned.faults.rules.push_back(log.Aim(RuleFor(entry), i, best_));
     }
     if (Fails(pinned)) best_ = std::move(pinned);
@@ -189,7 +189,7 @@ class Shrinker {
     PacketLog log;
     Simulate(best_, mutant_, &log);
     Scenario shortened = best_;
-    for (Rule& rule : shortened.faults.rules) {
+    for (net::Rule& rule : shortened.faults.rules) {
       if (!rule.work_ordinal || rule.first != rule.last) continue;
       for (size_t i = 0; i < log.entries().size(); ++i) {
         if (!rule.Counts(log.entries()[i].tag) || log.Aim(rule, i, best_) != rule) continue;

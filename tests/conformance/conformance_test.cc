@@ -6,8 +6,8 @@
 #include <regex>
 #include <set>
 
-#include "tests/conformance/suite.h"
-#include "tests/conformance/target/engine_target.h"
+#include "conformance/suite.h"
+#include "conformance/target/engine_target.h"
 
 namespace softrvt::conformance {
 namespace {

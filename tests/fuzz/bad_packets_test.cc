@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 #include <malloc.h>
 
+#include "net/fault/random.h"
 #include "rvt/cm/manager.h"
 #include "rvt/wire/icrc.h"
-#include "sim/fault/random.h"
 #include "tests/engine/pair.h"
 #include "tid/wire.h"
 #include "trace/counters.h"
@@ -61,7 +61,7 @@ class BadPackets : public ::testing::Test {
   trace::Counter counter_{counters_};
   Pair pair_;
   PacketBatch batch_{kMaxPacketBytes, 1};
-  sim::Random random_{1};
+  net::Random random_{1};
 };
 
 TEST_F(BadPackets, EveryDropIsCountedByItsCause) {  // RC-07
@@ -177,7 +177,7 @@ class SilentListener final : public cm::Client {
   uint64_t Random() override { return random_.Next(); }
 
  private:
-  sim::Random random_{2};
+  net::Random random_{2};
 };
 
 TEST_F(BadPackets, AFloodOfConnectionRequestsGrowsNoMemory) {

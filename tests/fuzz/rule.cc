@@ -1,27 +1,30 @@
 // The readers of fault rules and of quantities. What they accept must survive being written out.
-#include "sim/fault/rule.h"
+#include "net/fault/rule.h"
 
-#include "sim/fault/units.h"
+#include "net/fault/units.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace softrvt::sim;
   using softrvt::fuzz::Check;
   const std::string_view text = softrvt::fuzz::TextOf(data, size);
-  for (const RuleScope scope : {RuleScope::kProcess, RuleScope::kSimulator}) {
+  for (const net::RuleScope scope : {net::RuleScope::kProcess, net::RuleScope::kSimulator}) {
     std::string error;
-    const std::optional<Rule> rule = ParseRule(text, scope, error);
+    const std::optional<net::Rule> rule = net::ParseRule(text, scope, error);
     Check(rule.has_value() == error.empty(), "a refusal, and nothing else, gives a reason");
-    Check(!rule || ParseRule(FormatRule(*rule), scope, error) == rule, "a rule reads back");
+    Check(!rule || net::ParseRule(net::FormatRule(*rule), scope, error) == rule,
+          "a rule reads back");
   }
-  const auto duration = ParseDuration(text);
-  Check(!duration || ParseDuration(FormatDuration(*duration)) == duration, "a duration reads back");
-  const auto chance = ParseProbability(text);
+  const auto duration = net::ParseDuration(text);
+  Check(!duration || net::ParseDuration(net::FormatDuration(*duration)) == duration,
+        "a duration reads back");
+  const auto chance = net::ParseProbability(text);
   Check(!chance || (*chance >= 0 && *chance <= 1), "a probability is between 0 and 1");
-  Check(!chance || ParseProbability(FormatProbability(*chance)) == chance, "a chance reads back");
-  const auto rate = ParseRate(text);
-  Check(!rate || ParseRate(FormatRate(*rate)) == rate, "a rate reads back");
-  ParseSize(text);
-  ParseCount(text);
+  Check(!chance || net::ParseProbability(net::FormatProbability(*chance)) == chance,
+        "a chance reads back");
+  const auto rate = net::ParseRate(text);
+  Check(!rate || net::ParseRate(net::FormatRate(*rate)) == rate, "a rate reads back");
+  net::ParseSize(text);
+  net::ParseCount(text);
   return 0;
 }

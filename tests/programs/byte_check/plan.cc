@@ -4,12 +4,12 @@
 #include <bit>
 #include <cstring>
 
-#include "sim/fault/random.h"
+#include "net/fault/random.h"
 
 namespace softrvt::byte_check {
 namespace {
 
-using sim::Random;
+using net::Random;
 
 constexpr ibv_wr_opcode kLargest[] = {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND};
 

@@ -1,0 +1,125 @@
+#include "check/live/attach.h"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <tuple>
+
+#include "check/journal.h"
+#include "check/live/checker.h"
+#include "check/waits.h"
+#include "provider/log.h"
+
+namespace softrvt::check {
+namespace {
+
+using provider::Runtime;
+
+class CheckComponent final : public provider::Component {
+ public:
+  CheckComponent(Runtime& runtime, const topology::Settings& settings)
+      : checker_({.suppressed = settings.suppressed,
+                  .hold = SendCompletionDelay(settings),
+                  .now = std::bind_front(&rvt::Engine::now, &runtime.engine()),
+                  .wrap = std::bind_front(&Runtime::WrapMemory, &runtime),
+                  .report = std::bind_front(&CheckComponent::Publish, this)}) {
+    using enum rvt::Topic;
+    runtime.engine().Subscribe(checker_, {kWork, kQps, kMemory, kProblems});
+    if (settings.output_directory.empty()) return;
+    journal_ = JournalWriter::Create(settings.output_directory);
+    if (!journal_) {
+      provider::Warn("cannot record findings in %s (%s), so they will not change the exit status",
+                     settings.output_directory.c_str(), std::strerror(errno));
+    }
+  }
+
+ private:
+  // With no launcher to hand it to, the finding is printed here, with offsets for symbols.
+  void Publish(const Finding& finding) {
+    if (journal_ && journal_->Append(finding)) return;
+    const std::string text = Describe(finding);
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
+  }
+
+  std::unique_ptr<JournalWriter> journal_;
+  Checker checker_;
+};
+
+class ProblemLog final : public provider::Component, public rvt::Observer {
+ public:
+  void OnProblem(const rvt::Problem& problem) override {
+    Say(problem.qpn, problem.work, problem.wr_id, std::string(problem.text));
+  }
+
+  // One cause can flush thousands of requests, and they have nothing to add to it.
+  void OnRetired(const rvt::Completion& completion) override {
+    if (completion.status == rvt::WcStatus::kSuccess) return;
+    if (completion.status == rvt::WcStatus::kFlushed) {
+      return Say(completion.qpn, {}, 0, "its work is flushed, since the QP is in error");
+    }
+    Say(completion.qpn, completion.id, completion.wr_id,
+        std::string(rvt::Name(completion.operation)) + " completes with " +
+            rvt::Name(completion.status));
+  }
+
+ private:
+  static std::string Subject(rvt::Qpn qpn, rvt::WorkId work, uint64_t wr_id) {
+    if (qpn == rvt::Qpn{}) return "";
+    std::string text = "QP " + Hex(rvt::Raw(qpn));
+    if (work.cq_id != 0) {
+      text += ", wr_id " + Hex(wr_id) + ", cq.id " + std::to_string(work.cq_id) + ", cid " +
+              std::to_string(work.cid);
+    }
+    return text + ": ";
+  }
+
+  // A program may retry a refused post in a tight loop, while the work that it names moves on.
+  void Say(rvt::Qpn qpn, rvt::WorkId work, uint64_t wr_id, const std::string& text) {
+    if (std::tie(qpn, wr_id, text) == last_said_) return;
+    last_said_ = {qpn, wr_id, text};
+    provider::Warn("%s%s", Subject(qpn, work, wr_id).c_str(), text.c_str());
+  }
+
+  std::tuple<rvt::Qpn, uint64_t, std::string> last_said_;
+};
+
+class WaitsComponent final : public provider::Component, public rvt::Observer {
+ public:
+  explicit WaitsComponent(Runtime& runtime) : runtime_(runtime) {}
+
+  // Until then there is nothing to tell, and the process should not be given a thread.
+  void OnQpCreated(const rvt::QpInit&) override {
+    if (std::exchange(tried_, true)) return;
+    socket_.Reset(OpenWaitsSocket());
+    if (socket_.valid() && runtime_.Watch(socket_, *this) != 0) socket_.Reset();
+  }
+
+  void OnReadable() override {
+    AnswerWaitsQuery(socket_.get(), [this] { return runtime_.engine().DescribeWaits(); });
+  }
+
+ private:
+  Runtime& runtime_;
+  shim::PrivateFd socket_;
+  bool tried_ = false;
+};
+
+}  // namespace
+
+rvt::Duration SendCompletionDelay(const topology::Settings& settings) {
+  constexpr uint32_t kDefaultUs = 1000;
+  return std::chrono::microseconds(settings.check ? settings.check_hold_us.value_or(kDefaultUs)
+                                                  : 0);
+}
+
+void AttachDiagnostics(Runtime& runtime, const topology::Settings& settings) {
+  if (settings.check) runtime.Attach(std::make_unique<CheckComponent>(runtime, settings));
+  if (settings.verbose) {
+    runtime.engine().Subscribe(runtime.Attach(std::make_unique<ProblemLog>()),
+                               {rvt::Topic::kProblems, rvt::Topic::kWork});
+  }
+  runtime.engine().Subscribe(runtime.Attach(std::make_unique<WaitsComponent>(runtime)),
+                             {rvt::Topic::kQps});
+}
+
+}  // namespace softrvt::check

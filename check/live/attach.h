@@ -1,0 +1,14 @@
+// Adds to a runtime what helps a user find out what went wrong: --check, -v and `softrvt waits`.
+#pragma once
+
+#include "provider/runtime/runtime.h"
+#include "topology/settings.h"
+
+namespace softrvt::check {
+
+// For rvt::Config::send_completion_delay.
+rvt::Duration SendCompletionDelay(const topology::Settings& settings);
+
+void AttachDiagnostics(provider::Runtime& runtime, const topology::Settings& settings);
+
+}  // namespace softrvt::check

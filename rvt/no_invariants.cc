@@ -1,0 +1,7 @@
+#include "rvt/invariant.h"
+
+namespace softrvt::rvt {
+
+const bool kInvariantsChecked = false;
+
+}  // namespace softrvt::rvt

@@ -1,0 +1,211 @@
+#include "topology/settings.h"
+
+#include <arpa/inet.h>
+
+#include <cstdlib>
+
+#include "net/fault/units.h"
+
+namespace softrvt::topology {
+namespace {
+
+using enum Setting::Form;
+
+template <auto kField, bool kWhenGiven = true>
+std::string SetFlag(std::string_view, Settings& settings) {
+  settings.*kField = kWhenGiven;
+  return "";
+}
+
+template <auto kField>
+std::string SetText(std::string_view value, Settings& settings) {
+  settings.*kField = value;
+  return value.empty() ? "expected a value" : "";
+}
+
+template <auto kField, uint64_t kMin, uint64_t kMax>
+std::string SetNumber(std::string_view value, Settings& settings) {
+  const std::optional<uint64_t> number = net::ParseCount(value);
+  if (!number || *number < kMin || *number > kMax) {
+    return "expected a whole number from " + std::to_string(kMin) + " to " + std::to_string(kMax);
+  }
+  settings.*kField = *number;
+  return "";
+}
+
+template <typename Field, typename Value>
+std::string Store(Field& field, const std::optional<Value>& parsed, const char* syntax) {
+  if (!parsed) return std::string("expected ") + syntax;
+  field = *parsed;
+  return "";
+}
+
+template <auto kField>
+std::string SetChance(std::string_view value, Settings& settings) {
+  return Store(settings.faults.*kField, net::ParseProbability(value), net::kProbabilitySyntax);
+}
+
+std::string SetDelay(std::string_view value, Settings& settings) {
+  return Store(settings.faults.delay, net::ParseDuration(value), net::kDurationSyntax);
+}
+
+std::string SetMinAckTimeout(std::string_view value, Settings& settings) {
+  return Store(settings.min_ack_timeout, net::ParseDuration(value), net::kDurationSyntax);
+}
+
+std::string AddRule(std::string_view value, Settings& settings) {
+  std::string problem;
+  const std::optional<net::Rule> rule = net::ParseRule(value, net::RuleScope::kProcess, problem);
+  if (rule) settings.faults.rules.push_back(*rule);
+  return problem;
+}
+
+std::string SetReceiveBuffer(std::string_view value, Settings& settings) {
+  std::optional<uint64_t> bytes = net::ParseSize(value);
+  if (bytes && (*bytes < 32 << 10 || *bytes > 1 << 30)) bytes.reset();
+  return Store(settings.rcvbuf_bytes, bytes, "a size from 32KiB to 1GiB, such as 212992");
+}
+
+std::string SetAddress(std::string_view value, Settings& settings) {
+  const std::string text(value);
+  const rvt::IpAddress any_v4 = rvt::IpAddress::V4(0, 0, 0, 0);
+  rvt::IpAddress address = any_v4;
+  if (inet_pton(AF_INET, text.c_str(), &address.bytes[12]) != 1 &&
+      inet_pton(AF_INET6, text.c_str(), address.bytes.data()) != 1) {
+    return "expected an IPv4 or IPv6 address";
+  }
+  if (address == any_v4 || address == rvt::IpAddress{}) {
+    return "expected one address of this host, since it becomes the device's GID";
+  }
+  settings.address = address;
+  return "";
+}
+
+std::string SetLink(std::string_view value, Settings& settings) {
+  settings.link = value;
+  const bool known = value == "udp" || value == "libfabric" ||
+                     (value.starts_with("libfabric:") && !value.ends_with(':'));
+  return known ? "" : "expected udp, libfabric or libfabric:PROVIDER";
+}
+
+std::string Suppress(std::string_view value, Settings& settings) {
+  if (const std::optional<check::Kind> kind = check::KindNamed(value)) {
+    settings.suppressed.set(rvt::Raw(*kind));
+    return "";
+  }
+  std::string expected = "expected one of";
+  for (int i = 0; i < check::kKinds; ++i) {
+    expected.append(i == 0 ? " " : ", ").append(check::Name(static_cast<check::Kind>(i)));
+  }
+  return expected;
+}
+
+constexpr Setting kSettings[] = {
+    {"--loss", "SOFTRVT_LOSS", kValue, "P", "Drop this share of the packets sent: 2% or 0.02",
+     SetChance<&net::FaultPlan::loss>},
+    {"--dup", "SOFTRVT_DUP", kValue, "P", "Send this share twice",
+     SetChance<&net::FaultPlan::duplicate>},
+    {"--reorder", "SOFTRVT_REORDER", kValue, "P", "Send this share behind the next packet",
+     SetChance<&net::FaultPlan::reorder>},
+    {"--corrupt", "SOFTRVT_CORRUPT", kValue, "P", "Flip one bit in this share",
+     SetChance<&net::FaultPlan::corrupt>},
+    {"--delay", "SOFTRVT_DELAY", kValue, "TIME", "Delay every packet, as in 200us", SetDelay},
+    {"--fault", "SOFTRVT_FAULT", kList, "RULE", "An aimed fault, such as 'drop 2nd ack'", AddRule},
+    {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
+     SetNumber<&Settings::seed, 0, UINT64_MAX>},
+    {"--virtual", "SOFTRVT_VIRTUAL", kFlag, "",
+     "Use a simulated network and clock inside the process, so that a seed replays exactly",
+     SetFlag<&Settings::virtual_time>},
+
+    {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
+    {"--min-ack-timeout", "SOFTRVT_MIN_ACK_TIMEOUT", kValue, "TIME",
+     "A floor under the ACK timeout of every QP", SetMinAckTimeout},
+    {"--never-give-up", "SOFTRVT_NEVER_GIVE_UP", kFlag, "",
+     "Keep connections to a peer that is stopped in a debugger", SetFlag<&Settings::never_give_up>},
+
+    {"--addr", "SOFTRVT_ADDR", kValue, "IP", "Be reachable from other hosts, at this address",
+     SetAddress},
+    {"--roce", "SOFTRVT_ROCE", kFlag, "", "Speak standard RoCEv2 on UDP port 4791; needs --addr",
+     SetFlag<&Settings::roce>},
+    {"--rcvbuf", "SOFTRVT_RCVBUF", kValue, "BYTES", "Receive buffer of each socket",
+     SetReceiveBuffer},
+    {"--no-offload", "SOFTRVT_NO_OFFLOAD", kFlag, "", "Send each packet as a datagram of its own",
+     SetFlag<&Settings::offloads, false>},
+    {"--link", "SOFTRVT_LINK", kValue, "LINK", "udp (the default) or libfabric[:PROVIDER]",
+     SetLink},
+    {"--allow-untested-rdma-core", "SOFTRVT_ALLOW_UNTESTED_RDMA_CORE", kFlag, "",
+     "Try to load under a release of rdma-core that has not been tested",
+     SetFlag<&Settings::allow_untested_rdma_core>},
+
+    {"-v,--verbose", "SOFTRVT_VERBOSE", kFlag, "", "Explain each refused verb and error completion",
+     SetFlag<&Settings::verbose>},
+    {"--check", "SOFTRVT_CHECK", kFlag, "", "Find buffer and MR lifetime bugs; exit 66 on an error",
+     SetFlag<&Settings::check>},
+    {"--check-report", "SOFTRVT_CHECK_REPORT", kFile, "FILE",
+     "Append one JSON line for each finding", SetText<&Settings::check_report_file>},
+    {"--suppress", "SOFTRVT_SUPPRESS", kList, "KIND", "Do not report findings of this kind",
+     Suppress},
+    {"--check-hold", "SOFTRVT_CHECK_HOLD", kValue, "MICROSECONDS",
+     "How long --check holds back a send's completion (default 1000)",
+     SetNumber<&Settings::check_hold_us, 0, 1'000'000>},
+
+    {"--stats", "SOFTRVT_STATS", kFile, "FILE", "Append one JSON line of counters for each process",
+     SetText<&Settings::stats_file>},
+    {"--pcap", "SOFTRVT_PCAP", kFile, "FILE", "Write a packet capture",
+     SetText<&Settings::pcap_file>},
+    {"--trace", "SOFTRVT_TRACE", kFile, "FILE", "Write every event, for `softrvt trace`",
+     SetText<&Settings::trace_file>},
+    {"", "SOFTRVT_OUTPUT_DIRECTORY", kInternal, "", "", SetText<&Settings::output_directory>},
+};
+
+std::string ApplyVariable(const Setting& setting, std::string_view text, Settings& settings) {
+  if (setting.form == kFlag && text != "1") return text == "0" ? "" : "expected 0 or 1";
+  while (setting.form == kList && text.find('\n') != text.npos) {
+    const size_t end = text.find('\n');
+    std::string problem = setting.apply(text.substr(0, end), settings);
+    if (!problem.empty()) return problem;
+    text.remove_prefix(end + 1);
+  }
+  return setting.apply(text, settings);
+}
+
+}  // namespace
+
+std::span<const Setting> AllSettings() { return kSettings; }
+
+std::string LoadSettings(Settings& settings) {
+  for (const Setting& setting : kSettings) {
+    const char* text = secure_getenv(setting.variable);
+    if (text == nullptr || *text == '\0') continue;
+    const std::string problem = ApplyVariable(setting, text, settings);
+    if (!problem.empty()) return std::string(setting.variable) + " '" + text + "': " + problem;
+  }
+  settings.faults.seed = settings.seed.value_or(0);
+  return FindConflict(settings);
+}
+
+std::string FindConflict(const Settings& settings) {
+  if (settings.virtual_time && (settings.address || settings.link != "udp")) {
+    return "--virtual stays inside one process, so it excludes --addr, --roce and --link";
+  }
+  if (settings.roce && !settings.address) return "--roce needs --addr";
+  if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";
+  if (!settings.check) {
+    if (!settings.check_report_file.empty()) return "--check-report needs --check";
+    if (settings.suppressed.any()) return "--suppress needs --check";
+    if (settings.check_hold_us) return "--check-hold needs --check";
+  }
+  return "";
+}
+
+std::string NeedsLauncher(const Settings& settings) {
+  const char* option = !settings.pcap_file.empty()           ? "--pcap"
+                       : !settings.trace_file.empty()        ? "--trace"
+                       : !settings.check_report_file.empty() ? "--check-report"
+                                                             : nullptr;
+  if (option == nullptr || !settings.output_directory.empty()) return "";
+  return std::string(option) + " needs `softrvt run`, which merges the output of all processes. " +
+         "It can start a shell or a debugger.";
+}
+
+}  // namespace softrvt::topology

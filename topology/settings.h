@@ -1,0 +1,79 @@
+// What `softrvt run` tells the provider. Each option travels in one SOFTRVT_* environment variable,
+// as the text that the user typed, and both sides read it with the same table in settings.cc.
+// To add an option, add a field here and a row there.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "check/finding.h"
+#include "net/fault/plan.h"
+#include "rvt/types.h"
+
+namespace softrvt::topology {
+
+struct Settings {
+  net::FaultPlan faults;  // LoadSettings copies `seed` into it
+  std::optional<uint64_t> seed;
+  bool virtual_time = false;
+
+  bool tid = true;
+  bool never_give_up = false;
+  std::optional<rvt::Duration> min_ack_timeout;
+
+  std::optional<rvt::IpAddress> address;  // if unset, sockets bind loopback only
+  bool roce = false;
+  std::optional<uint32_t> rcvbuf_bytes;
+  bool offloads = true;
+  std::string link = "udp";  // or "libfabric" or "libfabric:PROVIDER"
+  bool allow_untested_rdma_core = false;
+
+  bool verbose = false;
+  bool check = false;
+  check::KindSet suppressed;
+  std::optional<uint32_t> check_hold_us;
+
+  // The files that the user named. A process never writes them itself: it records into files of
+  // its own in `output_directory`, and the launcher merges those however the process ended.
+  std::string stats_file;
+  std::string pcap_file;
+  std::string trace_file;
+  std::string check_report_file;
+  std::string output_directory;  // empty if nobody will collect
+
+  bool needs_seed() const { return !faults.empty() || virtual_time; }
+};
+
+struct Setting {
+  enum class Form {
+    kFlag,      // the variable is "1" or "0"
+    kValue,     // given at most once
+    kList,      // may be repeated; the variable has one value on each line
+    kFile,      // a file to write; the launcher makes the path absolute and checks it first
+    kInternal,  // set by the launcher, and has no option
+  };
+
+  const char* option;
+  const char* variable;
+  Form form;
+  const char* value_name;
+  const char* help;
+  // Returns what was expected instead of `value`, or "" if it was stored.
+  std::string (*apply)(std::string_view value, Settings& settings);
+};
+
+std::span<const Setting> AllSettings();
+
+// Reads the environment. Returns a message that names the variable at fault, or "".
+std::string LoadSettings(Settings& settings);
+
+// Returns a message if the settings contradict each other, or "". LoadSettings calls it too.
+std::string FindConflict(const Settings& settings);
+
+// Returns a message if an output was asked for that only `softrvt run` can gather and none will.
+std::string NeedsLauncher(const Settings& settings);
+
+}  // namespace softrvt::topology
