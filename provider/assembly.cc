@@ -5,16 +5,16 @@
 #include <cstring>
 
 #include "check/live/attach.h"
+#include "provider/device/device.h"
 #include "provider/exit_stats.h"
 #include "provider/link/fabric/fabric_link.h"
 #include "provider/link/faulty_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
 #include "provider/log.h"
-#include "provider/runtime/runtime.h"
 #include "provider/shim/hooks.h"
 #include "provider/ucma/node.h"
-#include "provider/verbs/device.h"
+#include "provider/verbs/driver.h"
 #include "provider/virtual/timekeeper.h"
 #include "topology/settings.h"
 #include "trace/recorder.h"
@@ -89,50 +89,50 @@ rvt::Config MakeEngineConfig(const Link& link) {
   return config;
 }
 
-net::FaultListener* StartRecording(Runtime& runtime) {
+net::FaultListener* StartRecording(Device& device) {
   if (settings->output_directory.empty()) {
     if (const std::string lost = NeedsLauncher(*settings); !lost.empty()) Warn("%s", lost.c_str());
     if (settings->stats_file.empty()) return nullptr;
-    auto stats = std::make_unique<ExitStats>(runtime.engine(), settings->stats_file);
-    return &runtime.Attach(std::move(stats)).fault_listener();
+    auto stats = std::make_unique<ExitStats>(device.engine(), settings->stats_file);
+    return &device.Attach(std::move(stats)).fault_listener();
   }
   trace::Recorder::Options options = {.directory = settings->output_directory,
                                       .capture = !settings->pcap_file.empty(),
                                       .trace = !settings->trace_file.empty()};
   if (settings->virtual_time) {
     options.detail = trace::Detail::kRepeatable;
-    options.clock = [&runtime] { return runtime.link().Now().time_since_epoch(); };
+    options.clock = [&device] { return device.link().Now().time_since_epoch(); };
   }
-  auto recorder = trace::Recorder::Start(runtime.engine(), options);
-  if (recorder) return &runtime.Attach(std::make_unique<Recording>(std::move(recorder))).recorder();
+  auto recorder = trace::Recorder::Start(device.engine(), options);
+  if (recorder) return &device.Attach(std::make_unique<Recording>(std::move(recorder))).recorder();
   Warn("this process will not be counted or traced: %s: %s", settings->output_directory.c_str(),
        strerror(errno));
   return nullptr;
 }
 
-// No other thread can see the runtime yet, so its lock is not needed.
-void AttachComponents(Runtime& runtime) {
-  net::FaultListener* recorder = StartRecording(runtime);
-  check::AttachDiagnostics(runtime, *settings);
-  if (auto* faults = dynamic_cast<FaultyLink*>(&runtime.link())) {
+// No other thread can see the device yet, so its lock is not needed.
+void AttachComponents(Device& device) {
+  net::FaultListener* recorder = StartRecording(device);
+  check::AttachDiagnostics(device, *settings);
+  if (auto* faults = dynamic_cast<FaultyLink*>(&device.link())) {
     faults->SetListener(recorder);
-    runtime.Attach(std::make_unique<HeldPackets>(*faults));
+    device.Attach(std::make_unique<HeldPackets>(*faults));
   }
 }
 
-std::unique_ptr<Runtime> BuildRuntime() {
+std::unique_ptr<Device> BuildDevice() {
   std::unique_ptr<Link> link = MakeLink();
   if (!link) return nullptr;
   auto* virtual_link = dynamic_cast<VirtualLink*>(link.get());
   if (!settings->faults.empty())
     link = std::make_unique<FaultyLink>(std::move(link), settings->faults);
   const rvt::Config config = MakeEngineConfig(*link);
-  auto runtime = std::make_unique<Runtime>(
+  auto device = std::make_unique<Device>(
       std::move(link), OwnAddress(), config,
       tid::Config{.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed});
-  AttachComponents(*runtime);
-  if (virtual_link) runtime->Attach(std::make_unique<Timekeeper>(*runtime, *virtual_link));
-  return runtime;
+  AttachComponents(*device);
+  if (virtual_link) device->Attach(std::make_unique<Timekeeper>(*device, *virtual_link));
+  return device;
 }
 
 // pthread_cancel unwinds our frames with the system's unwinder, which calls into the copy that is
@@ -152,7 +152,7 @@ void PrimeUnwinder() {
   PrimeUnwinder();
   ExplainRefusals(settings->verbose);
   if (settings->virtual_time) InterceptWaits();
-  Runtime::Install(BuildRuntime);
+  Device::Install(BuildDevice);
   ucma::RegisterNode(settings->never_give_up);
   verbs::RegisterDevice(settings->allow_untested_rdma_core);
 }

@@ -5,8 +5,8 @@
 
 #include <cerrno>
 
+#include "provider/device/component.h"
 #include "provider/log.h"
-#include "provider/runtime/component.h"
 #include "rvt/engine.h"
 #include "trace/counters.h"
 

@@ -13,18 +13,18 @@
 namespace softrvt::check {
 namespace {
 
-using provider::Runtime;
+using provider::Device;
 
 class CheckComponent final : public provider::Component {
  public:
-  CheckComponent(Runtime& runtime, const topology::Settings& settings)
+  CheckComponent(Device& device, const topology::Settings& settings)
       : checker_({.suppressed = settings.suppressed,
                   .hold = SendCompletionDelay(settings),
-                  .now = std::bind_front(&rvt::Engine::now, &runtime.engine()),
-                  .wrap = std::bind_front(&Runtime::WrapMemory, &runtime),
+                  .now = std::bind_front(&rvt::Engine::now, &device.engine()),
+                  .wrap = std::bind_front(&Device::WrapMemory, &device),
                   .report = std::bind_front(&CheckComponent::Publish, this)}) {
     using enum rvt::Topic;
-    runtime.engine().Subscribe(checker_, {kWork, kQps, kMemory, kProblems});
+    device.engine().Subscribe(checker_, {kWork, kQps, kMemory, kProblems});
     if (settings.output_directory.empty()) return;
     journal_ = JournalWriter::Create(settings.output_directory);
     if (!journal_) {
@@ -85,21 +85,21 @@ class ProblemLog final : public provider::Component, public rvt::Observer {
 
 class WaitsComponent final : public provider::Component, public rvt::Observer {
  public:
-  explicit WaitsComponent(Runtime& runtime) : runtime_(runtime) {}
+  explicit WaitsComponent(Device& device) : device_(device) {}
 
   // Until then there is nothing to tell, and the process should not be given a thread.
   void OnQpCreated(const rvt::QpInit&) override {
     if (std::exchange(tried_, true)) return;
     socket_.Reset(OpenWaitsSocket());
-    if (socket_.valid() && runtime_.Watch(socket_, *this) != 0) socket_.Reset();
+    if (socket_.valid() && device_.Watch(socket_, *this) != 0) socket_.Reset();
   }
 
   void OnReadable() override {
-    AnswerWaitsQuery(socket_.get(), [this] { return runtime_.engine().DescribeWaits(); });
+    AnswerWaitsQuery(socket_.get(), [this] { return device_.engine().DescribeWaits(); });
   }
 
  private:
-  Runtime& runtime_;
+  Device& device_;
   shim::PrivateFd socket_;
   bool tried_ = false;
 };
@@ -112,14 +112,14 @@ rvt::Duration SendCompletionDelay(const topology::Settings& settings) {
                                                   : 0);
 }
 
-void AttachDiagnostics(Runtime& runtime, const topology::Settings& settings) {
-  if (settings.check) runtime.Attach(std::make_unique<CheckComponent>(runtime, settings));
+void AttachDiagnostics(Device& device, const topology::Settings& settings) {
+  if (settings.check) device.Attach(std::make_unique<CheckComponent>(device, settings));
   if (settings.verbose) {
-    runtime.engine().Subscribe(runtime.Attach(std::make_unique<ProblemLog>()),
-                               {rvt::Topic::kProblems, rvt::Topic::kWork});
+    device.engine().Subscribe(device.Attach(std::make_unique<ProblemLog>()),
+                              {rvt::Topic::kProblems, rvt::Topic::kWork});
   }
-  runtime.engine().Subscribe(runtime.Attach(std::make_unique<WaitsComponent>(runtime)),
-                             {rvt::Topic::kQps});
+  device.engine().Subscribe(device.Attach(std::make_unique<WaitsComponent>(device)),
+                            {rvt::Topic::kQps});
 }
 
 }  // namespace softrvt::check

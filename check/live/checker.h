@@ -21,7 +21,7 @@ class Checker final : public rvt::Observer, public rvt::UserMemory {
     KindSet suppressed;
     rvt::Duration hold{0};  // the engine's Config::send_completion_delay
     std::function<rvt::Time()> now;
-    std::function<rvt::UserMemory&(rvt::UserMemory&)> wrap;  // Runtime::WrapMemory
+    std::function<rvt::UserMemory&(rvt::UserMemory&)> wrap;  // Device::WrapMemory
     std::function<void(const Finding&)> report;  // each kind once for each place in the program
   };
 

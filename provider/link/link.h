@@ -14,7 +14,7 @@ class PacketSink {
   virtual void OnUnreachable(const rvt::Route& route, rvt::Bytes start) = 0;
 };
 
-// A link has one address and any number of ports. It is called with the runtime's lock held.
+// A link has one address and any number of ports. It is called with the process's lock held.
 class Link {
  public:
   virtual ~Link() = default;

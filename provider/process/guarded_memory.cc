@@ -21,7 +21,7 @@ extern "C" [[gnu::weak]] void __tsan_init();
 namespace softrvt::provider {
 namespace {
 
-// The access in progress; the runtime's lock allows only one. Thread-local storage will not do: in
+// The access in progress; the process's lock allows only one. Thread-local storage will not do: in
 // a library loaded late it is either scarce, or allocated on first use, perhaps in the handler.
 std::atomic<pthread_t> accessing_thread = 0;
 sigjmp_buf recovery;

@@ -5,7 +5,7 @@
 namespace softrvt::shim {
 
 // Owns a descriptor that the host program knows nothing of, and shields it from the program's
-// close, close_range and dup2. Its number can change whenever the runtime's lock is free, so call
+// close, close_range and dup2. Its number can change whenever the process's lock is free, so call
 // get() for each use. In a forked child it is closed.
 class PrivateFd {
  public:

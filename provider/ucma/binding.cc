@@ -29,10 +29,10 @@ rvt::IpAddress LoopbackOf(sa_family_t family) {
 
 int Service::StartManager() {
   if (manager_) return 0;
-  const Addressing& addressing = runtime_.addressing();
-  const int port = runtime_.OpenPort(addressing.standard_roce() ? rvt::kRocePort : 0);
+  const Addressing& addressing = device_.addressing();
+  const int port = device_.OpenPort(addressing.standard_roce() ? rvt::kRocePort : 0);
   if (port < 0) return -port;
-  const bool virtual_time = runtime_.link().descriptor() < 0;  // one process, so no peer dies
+  const bool virtual_time = device_.link().descriptor() < 0;  // one process, so no peer dies
   manager_.emplace(
       rvt::cm::Config{.home = {addressing.own(), static_cast<uint16_t>(port)},
                       .guid = identity_.guid,
@@ -40,7 +40,7 @@ int Service::StartManager() {
                       .never_give_up = never_give_up_,
                       .listener_grace = kListenerGrace,
                       .probe_interval = virtual_time ? rvt::Duration{0} : kProbeInterval},
-      runtime_.engine(), static_cast<rvt::cm::Client&>(*this));
+      device_.engine(), static_cast<rvt::cm::Client&>(*this));
   return 0;
 }
 
@@ -51,7 +51,7 @@ int Service::Bind(Identifier& id, const rdma_ucm_bind_ip& command) {
 }
 
 int Service::BindTo(Identifier& id, Address address, bool may_listen) {
-  const Addressing& addressing = runtime_.addressing();
+  const Addressing& addressing = device_.addressing();
   if (addressing.CarrierOf(address.ip) != addressing.own()) {
     return Refuse(EADDRNOTAVAIL, "rdma_bind_addr: %s is not an address of the device",
                   TextOf(address.ip).c_str());
@@ -105,7 +105,7 @@ uint16_t Service::UnusedPort(const Identifier& id) {
 
 int Service::HoldPort(Identifier& id, uint16_t port) {
   if (!port_users_.contains(port)) {
-    const int opened = runtime_.OpenPort(port);
+    const int opened = device_.OpenPort(port);
     if (opened < 0) return -opened;
     port = opened;
   }
@@ -118,7 +118,7 @@ void Service::ReleasePort(Identifier& id) {
   const uint16_t port = std::exchange(id.held_port, 0);
   if (port == 0 || --port_users_[port] > 0) return;
   port_users_.erase(port);
-  runtime_.ClosePort(port);
+  device_.ClosePort(port);
 }
 
 int Service::Listen(Identifier& id, const rdma_ucm_listen& command) {
@@ -164,7 +164,7 @@ int Service::ResolveAddress(Identifier& id, const rdma_ucm_resolve_ip& command) 
   if (destination->is_wildcard()) {
     destination->ip = source.is_wildcard() ? LoopbackOf(source.family) : source.ip;
   }
-  const Addressing& addressing = runtime_.addressing();
+  const Addressing& addressing = device_.addressing();
   if (!addressing.CanReach(destination->ip)) {
     Warn("cannot reach %s from %s; `softrvt run --addr` chooses the device's address",
          TextOf(destination->ip).c_str(), TextOf(addressing.own()).c_str());

@@ -31,7 +31,7 @@ struct PendingEvent {
 
 // The program's descriptor is one end of a socket pair, which holds bytes while events wait. Unlike
 // an eventfd it can be waited on without being emptied, and emptied without blocking. `reader` is
-// always that descriptor. All but Wait need the runtime's lock.
+// always that descriptor. All but Wait need the process's lock.
 class Channel {
  public:
   explicit Channel(const shim::OpenFile& file) : file_(&file) {}

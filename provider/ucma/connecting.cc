@@ -53,7 +53,7 @@ int Service::Connect(Identifier& id, const rdma_ucm_connect& command) {
   if (!parameters.valid || id.stage != Identifier::Stage::kRouteResolved) {
     return Refuse(EINVAL, "rdma_connect: it must follow rdma_resolve_route, once");
   }
-  const Addressing& addressing = runtime_.addressing();
+  const Addressing& addressing = device_.addressing();
   rvt::Endpoint listener = {addressing.CarrierOf(id.destination.ip), id.destination.port};
   if (addressing.standard_roce()) listener.port = rvt::kRocePort;
   // Nothing can be sent to port 0 or listen on it, so our own manager gives the rejection.

@@ -98,7 +98,7 @@ Identifier* Service::Spawn(Identifier& listener, const cm::Event& event, rvt::By
   if (!id) return nullptr;
   const cm::IpHeader header = *cm::IpHeader::Load(private_data);
   // A QP follows the address that we report, so it must lead to whoever sent the request.
-  const bool leads_back = runtime_.addressing().CarrierOf(header.source.ip) == event.peer.ip;
+  const bool leads_back = device_.addressing().CarrierOf(header.source.ip) == event.peer.ip;
   id->source = Address::Of(header.destination, listener.source.port);
   id->destination = Address::Of(leads_back ? header.source.ip : event.peer.ip, header.source.port);
   id->port_space = listener.port_space;

@@ -58,7 +58,7 @@ Identifier* Service::NewIdentifier() {
   while (identifiers_.contains(next_handle_ %= ring)) ++next_handle_;
   Identifier& id = identifiers_[next_handle_];
   id.handle = next_handle_++;
-  id.mtu = runtime_.port_mtu();
+  id.mtu = device_.port_mtu();
   return &id;
 }
 
@@ -115,7 +115,7 @@ bool Service::TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& respo
     Find(response.id)->channel = &channel;
   } else if (EventType{response.event} == EventType::kDisconnected) {
     // The peer's last ACK left before its DREQ, but may still wait in another of our sockets.
-    for (int round = 0; round < kMaxDrainRounds && runtime_.Progress(); ++round) {
+    for (int round = 0; round < kMaxDrainRounds && device_.Progress(); ++round) {
     }
   }
   return true;

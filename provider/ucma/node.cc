@@ -40,11 +40,11 @@ struct Call {
 
 class File final : public shim::OpenFile {
  public:
-  File(Runtime& runtime, Service& service) : runtime_(runtime), service_(service) {}
+  File(Device& device, Service& service) : device_(device), service_(service) {}
   Channel& channel() { return channel_; }
 
   ssize_t Write(int fd, const void* bytes, size_t count) override {
-    if (runtime_.inherited()) return -Refuse(EACCES, "rdma_cm: the channel is a parent process's");
+    if (device_.inherited()) return -Refuse(EACCES, "rdma_cm: the channel is a parent process's");
     rdma_ucm_cmd_hdr header;
     if (count < sizeof header) return -EINVAL;
     std::memcpy(&header, bytes, sizeof header);
@@ -62,15 +62,15 @@ class File final : public shim::OpenFile {
   }
 
   void Release() override {
-    if (runtime_.inherited()) return;
-    const Runtime::Lock lock(runtime_);
+    if (device_.inherited()) return;
+    const Device::Lock lock(device_);
     service_.DestroyAll(channel_);
     delete this;
   }
 
  private:
   int Dispatch(uint32_t command, const Call& call) {
-    const Runtime::Lock lock(runtime_);
+    const Device::Lock lock(device_);
     switch (command) {
       case RDMA_USER_CM_CMD_CREATE_ID:
         return Create(call);
@@ -171,12 +171,12 @@ class File final : public shim::OpenFile {
       bool virtual_time = false;
       pollfd entry = {-1, POLLIN};
       {
-        const Runtime::Lock lock(runtime_);
+        const Device::Lock lock(device_);
         if (shim::Find()->FileOf(call.fd) == this) entry.fd = call.fd;
         rdma_ucm_event_resp response;
         if (service_.TakeEvent(channel_, entry.fd, response)) return call.Reply(address, response);
-        if (blocking) runtime_.HandOver();
-        virtual_time = runtime_.link().descriptor() < 0;
+        if (blocking) device_.HandOver();
+        virtual_time = device_.link().descriptor() < 0;
       }
       // There is no progress thread then. The shim's poll() moves the clock and finds deadlocks.
       if (virtual_time && entry.fd >= 0 && poll(&entry, 1, blocking ? -1 : 0) < 0) return errno;
@@ -192,7 +192,7 @@ class File final : public shim::OpenFile {
     }
   }
 
-  Runtime& runtime_;
+  Device& device_;
   Service& service_;
   Channel channel_{*this};
 };
@@ -202,12 +202,12 @@ class Node final : public shim::DeviceNode {
   bool never_give_up = false;
 
   int Open(shim::OpenFile*& file) override try {
-    Runtime* runtime = Runtime::Get();
-    if (!runtime) return -errno;
-    const Runtime::Lock lock(*runtime);
-    Service* service = runtime->Find<Service>();
-    if (!service) service = &runtime->Attach(std::make_unique<Service>(*runtime, never_give_up));
-    auto opened = std::make_unique<File>(*runtime, *service);
+    Device* device = Device::Get();
+    if (!device) return -errno;
+    const Device::Lock lock(*device);
+    Service* service = device->Find<Service>();
+    if (!service) service = &device->Attach(std::make_unique<Service>(*device, never_give_up));
+    auto opened = std::make_unique<File>(*device, *service);
     const int fd = opened->channel().Open();
     if (fd >= 0) file = opened.release();
     return fd;

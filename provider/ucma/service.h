@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "provider/runtime/runtime.h"
+#include "provider/device/device.h"
 #include "provider/ucma/address.h"
 #include "provider/ucma/channel.h"
 #include "rvt/cm/manager.h"
@@ -44,11 +44,11 @@ struct Identifier {
   bool TakesOnly(sa_family_t family) const { return family == AF_INET || one_family; }
 };
 
-// Every method needs the runtime's lock. Those that return int give 0 or an errno.
+// Every method needs the process's lock. Those that return int give 0 or an errno.
 class Service final : public Component, private rvt::cm::Client {
  public:
-  Service(Runtime& runtime, bool never_give_up)
-      : runtime_(runtime), never_give_up_(never_give_up), identity_(Identity::Read()) {}
+  Service(Device& device, bool never_give_up)
+      : device_(device), never_give_up_(never_give_up), identity_(Identity::Read()) {}
 
   // identifiers.cc. `reader` is the program's descriptor of the channel that loses events.
   int Create(Channel& channel, const rdma_ucm_create_id& command,
@@ -86,7 +86,7 @@ class Service final : public Component, private rvt::cm::Client {
   void RunTimers() override { manager_->RunTimers(); }
   void OnUnreachable(const rvt::Route& route, rvt::Bytes start) override;
   void OnExit() override;
-  uint64_t Random() override { return runtime_.link().Random(); }
+  uint64_t Random() override { return device_.link().Random(); }
 
   // binding.cc
   int StartManager();
@@ -107,7 +107,7 @@ class Service final : public Component, private rvt::cm::Client {
   // queries.cc
   ib_uverbs_ah_attr AddressHandleOf(const Identifier& id) const;
 
-  Runtime& runtime_;
+  Device& device_;
   const bool never_give_up_;
   const Identity identity_;
   std::optional<rvt::cm::Manager> manager_;  // from the first bind on

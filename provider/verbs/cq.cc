@@ -65,9 +65,9 @@ void Translate(const rvt::Completion& completion, const Addressing& addressing, 
 
 // Returns the number of completions, or a negated errno.
 int Take(Cq& cq, std::span<rvt::Completion> completions) {
-  if (cq.runtime->inherited()) return -RefuseInherited();
+  if (cq.device->inherited()) return -RefuseInherited();
   const bool overrun = cq.overrun;
-  const size_t count = cq.runtime->Poll(*cq.queue, completions);
+  const size_t count = cq.device->Poll(*cq.queue, completions);
   return count == 0 && overrun ? -EOVERFLOW : static_cast<int>(count);
 }
 
@@ -85,7 +85,7 @@ int Poll(ibv_cq* handle, int wanted, ibv_wc* wcs) {
     const int count = Take(cq, std::span(completions).first(asked));
     if (count < 0) return total > 0 ? total : count;
     for (int i = 0; i < count; ++i)
-      Translate(completions[i], cq.runtime->addressing(), wcs[total++]);
+      Translate(completions[i], cq.device->addressing(), wcs[total++]);
     if (static_cast<size_t>(count) < asked) break;
   }
   return total;
@@ -96,7 +96,7 @@ int NextPoll(ibv_cq_ex* handle) {
   rvt::Completion completion;
   const int count = Take(cq, {&completion, 1});
   if (count <= 0) return count == 0 ? ENOENT : -count;
-  Translate(completion, cq.runtime->addressing(), cq.current);
+  Translate(completion, cq.device->addressing(), cq.current);
   cq.current_time = completion.time;
   cq.wr_id = cq.current.wr_id;
   cq.status = cq.current.status;
@@ -122,8 +122,8 @@ uint64_t ReadTimestamp(ibv_cq_ex* cq) {
 
 uint64_t ReadWallClock(ibv_cq_ex* handle) {
   Cq& cq = *static_cast<Cq*>(handle);
-  const Runtime::Lock lock(*cq.runtime);
-  const rvt::Duration age = cq.runtime->engine().now() - cq.current_time;
+  const Device::Lock lock(*cq.device);
+  const rvt::Duration age = cq.device->engine().now() - cq.current_time;
   return (std::chrono::system_clock::now().time_since_epoch() - age).count();
 }
 
@@ -160,7 +160,7 @@ Cq* MakeCq(ibv_context* context, int64_t entries, ibv_comp_channel* channel, int
 
   return Create(context, Kind::kCq, std::make_unique<Cq>(), [&](Cq& cq) {
     if (const int error = events ? events->Reconnect() : 0) return error;
-    rvt::Engine& engine = cq.runtime->engine();
+    rvt::Engine& engine = cq.device->engine();
     cq.queue = engine.CreateCq(entries, static_cast<EventTarget*>(&cq));
     if (!cq.queue) return ENOMEM;
     cq.cqe = static_cast<int>(entries);
@@ -190,11 +190,11 @@ ibv_cq_ex* CreateExtendedCq(ibv_context* context, ibv_cq_init_attr_ex* init) {
 
 int Arm(ibv_cq* handle, int solicited_only) {
   Cq& cq = Cq::Of(handle);
-  if (cq.runtime->inherited()) return RefuseInherited();
-  const Runtime::Lock lock(*cq.runtime);
-  cq.runtime->engine().ArmCq(*cq.queue,
-                             solicited_only ? rvt::Notify::kSolicited : rvt::Notify::kAny);
-  cq.runtime->HandOver();
+  if (cq.device->inherited()) return RefuseInherited();
+  const Device::Lock lock(*cq.device);
+  cq.device->engine().ArmCq(*cq.queue,
+                            solicited_only ? rvt::Notify::kSolicited : rvt::Notify::kAny);
+  cq.device->HandOver();
   return 0;
 }
 
@@ -202,10 +202,10 @@ void OnEventRead(ibv_cq* cq) { RefillAfterRead(*Cq::Of(cq).completion_events.que
 
 int Resize(ibv_cq* handle, int entries) {
   Cq& cq = Cq::Of(handle);
-  if (cq.runtime->inherited()) return RefuseInherited();
+  if (cq.device->inherited()) return RefuseInherited();
   if (const int error = CheckSize(entries)) return error;
-  const Runtime::Lock lock(*cq.runtime);
-  if (const int error = ErrnoOf(cq.runtime->engine().ResizeCq(*cq.queue, entries)))
+  const Device::Lock lock(*cq.device);
+  if (const int error = ErrnoOf(cq.device->engine().ResizeCq(*cq.queue, entries)))
     return errno = error;
   cq.cqe = entries;
   return 0;
@@ -214,7 +214,7 @@ int Resize(ibv_cq* handle, int entries) {
 int DestroyCq(ibv_cq* handle) {
   Cq& cq = Cq::Of(handle);
   if (const int error = Unlist(cq.context, Kind::kCq, cq)) return error;
-  if (!cq.runtime->inherited()) {
+  if (!cq.device->inherited()) {
     cq.completion_events.AwaitAcknowledgements(cq.mutex, cq.cond, cq.comp_events_completed);
     cq.async_events.AwaitAcknowledgements(cq.mutex, cq.cond, cq.async_events_completed);
   }
@@ -225,7 +225,7 @@ int DestroyCq(ibv_cq* handle) {
 }  // namespace
 
 int Cq::Retire() {
-  if (const int error = ErrnoOf(runtime->engine().DestroyCq(*queue))) return error;
+  if (const int error = ErrnoOf(device->engine().DestroyCq(*queue))) return error;
   completion_events.WithdrawUnread();
   async_events.WithdrawUnread();
   return 0;

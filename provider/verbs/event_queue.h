@@ -10,7 +10,7 @@
 
 namespace softrvt::provider::verbs {
 
-// Every method but Create, Of and has_backlog needs the runtime's lock.
+// Every method but Create, Of and has_backlog needs the process's lock.
 class EventQueue final : public shim::OpenFile {
  public:
   enum class Kind { kCompletion, kAsync };

@@ -55,7 +55,7 @@ void Register(Mr& mr, ibv_pd* pd, const rvt::MrAttributes& region) {
   mr.attributes = region;
   mr.attributes.pd = mr.domain.emplace(pd).id();
   mr.handle = mr.lkey = mr.rkey =
-      rvt::Raw(mr.runtime->engine().RegisterMemory(mr.attributes, rvt::Key{mr.handle}));
+      rvt::Raw(mr.device->engine().RegisterMemory(mr.attributes, rvt::Key{mr.handle}));
 }
 
 ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
@@ -73,7 +73,7 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
 // A deregistration and a registration. The keys stay, since programs count on that from adapters.
 int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   Mr& mr = *static_cast<Mr*>(handle);
-  if (mr.runtime->inherited()) return RefuseInherited();
+  if (mr.device->inherited()) return RefuseInherited();
   rvt::MrAttributes region = mr.attributes;
   if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
     region.iova = region.address = reinterpret_cast<uintptr_t>(address);
@@ -85,7 +85,7 @@ int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t le
     return Refuse(EINVAL, "ibv_rereg_mr: not this context's PD");
   if (const int error = CheckRegion(region)) return error;
 
-  const Runtime::Lock lock(*mr.runtime);
+  const Device::Lock lock(*mr.device);
   if (const int error = mr.Retire()) return errno = error;
   Register(mr, pd, region);
   return 0;
@@ -100,7 +100,7 @@ ibv_mw* AllocateMw(ibv_pd* pd, ibv_mw_type type) {
   return Create(pd->context, Kind::kMw, std::make_unique<Mw>(pd), [&](Mw& mw) {
     mw.type = type;
     mw.handle = mw.rkey = rvt::Raw(
-        mw.runtime->engine().AllocateWindow(mw.domain.id(), static_cast<rvt::WindowType>(type)));
+        mw.device->engine().AllocateWindow(mw.domain.id(), static_cast<rvt::WindowType>(type)));
     return 0;
   });
 }
@@ -110,8 +110,8 @@ int DeallocateMw(ibv_mw* mw) { return Destroy(mw->context, Kind::kMw, static_cas
 }  // namespace
 
 // The program can write to the public keys, so the engine's is kept in `handle`.
-int Mr::Retire() { return ErrnoOf(runtime->engine().DeregisterMemory(rvt::Key{handle})); }
-int Mw::Retire() { return ErrnoOf(runtime->engine().DeallocateWindow(rvt::Key{handle})); }
+int Mr::Retire() { return ErrnoOf(device->engine().DeregisterMemory(rvt::Key{handle})); }
+int Mw::Retire() { return ErrnoOf(device->engine().DeallocateWindow(rvt::Key{handle})); }
 
 void AddMemoryVerbs(abi::Operations& operations) {
   operations.alloc_pd = Entry<AllocatePd>;

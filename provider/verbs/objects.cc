@@ -50,17 +50,17 @@ int RefuseInherited() {
 }
 
 void RefillAfterRead(EventQueue& queue) {
-  if (Runtime* runtime = queue.has_backlog() ? Runtime::Get() : nullptr) {
-    const Runtime::Lock lock(*runtime);
+  if (Device* device = queue.has_backlog() ? Device::Get() : nullptr) {
+    const Device::Lock lock(*device);
     queue.Refill();
   }
 }
 
 int Unlist(ibv_context* context, Kind kind, Resource& resource) {
-  Runtime* runtime = Runtime::Get();
-  if (!runtime) return errno;
-  const Runtime::Lock lock(*runtime);
-  if (const int error = resource.runtime == runtime ? resource.Retire() : 0) return errno = error;
+  Device* device = Device::Get();
+  if (!device) return errno;
+  const Device::Lock lock(*device);
+  if (const int error = resource.device == device ? resource.Retire() : 0) return errno = error;
   Context::Of(context).all(kind).erase(&resource);
   return 0;
 }

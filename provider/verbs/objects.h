@@ -1,5 +1,5 @@
 // The objects that a program holds. Each begins life as the public structure of libibverbs.
-// Their fields are guarded by the runtime's lock.
+// Their fields are guarded by the process's lock.
 #pragma once
 
 #include <bit>
@@ -7,27 +7,27 @@
 #include <unordered_set>
 
 #include "provider/abi/abi.h"
+#include "provider/device/device.h"
 #include "provider/log.h"
-#include "provider/runtime/runtime.h"
 #include "provider/verbs/event_queue.h"
 #include "provider/verbs/limits.h"
 
 namespace softrvt::provider::verbs {
 
-// Something that lives in one runtime's engine. A forked child may destroy its copy, and no more.
+// Something that lives in one device's engine. A forked child may destroy its copy, and no more.
 struct Resource {
   virtual ~Resource() = default;
   // Removes it from the engine, or returns an errno.
   virtual int Retire() = 0;
 
-  Runtime* runtime = nullptr;
+  Device* device = nullptr;
 };
 
 // In the order in which closing a context retires them.
 enum class Kind { kQp, kMw, kMr, kSrq, kCq };
 inline constexpr size_t kKinds = 5;
 
-// Contexts, PDs and AHs belong to no runtime, so a forked child can go on using its parent's.
+// Contexts, PDs and AHs belong to no device, so a forked child can go on using its parent's.
 struct Context {
   static Context& Of(ibv_context* context) { return *static_cast<Context*>(abi::DataOf(context)); }
 
@@ -68,7 +68,7 @@ class EventLedger {
   }
   void Push(uint32_t type = 0);
   void WithdrawUnread();
-  // Call it without the runtime's lock.
+  // Call it without the process's lock.
   void AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& changed,
                              const uint32_t& count);
   EventQueue* queue() const { return queue_.get(); }
@@ -172,7 +172,7 @@ constexpr ibv_mtu MtuCode(uint32_t bytes) {
 
 [[gnu::cold]] int RefuseInherited();
 
-// For when libibverbs has read an event. Call it without the runtime's lock.
+// For when libibverbs has read an event. Call it without the process's lock.
 void RefillAfterRead(EventQueue& queue);
 
 // Retires a resource and takes it off its context's list. Returns 0 or an errno.
@@ -190,16 +190,16 @@ inline std::nullptr_t Fail(int error) {
 // Counts one more PD or AH. False, with errno set, at the limit.
 bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_name);
 
-// Gives a new resource its runtime and lists it. `add_to_engine` runs under the lock, and returns 0
+// Gives a new resource its device and lists it. `add_to_engine` runs under the lock, and returns 0
 // or an errno.
 template <typename Object, typename AddToEngine>
 Object* Create(ibv_context* context, Kind kind, std::unique_ptr<Object> object,
                AddToEngine add_to_engine) {
-  object->runtime = Runtime::Get();
-  if (!object->runtime) return nullptr;
+  object->device = Device::Get();
+  if (!object->device) return nullptr;
   int error = 0;
   {
-    const Runtime::Lock lock(*object->runtime);
+    const Device::Lock lock(*object->device);
     error = Context::Of(context).Admit(kind);
     if (!error) error = add_to_engine(*object);
     if (!error) Context::Of(context).all(kind).insert(object.get());

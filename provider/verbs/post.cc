@@ -102,10 +102,10 @@ int CheckData(const Qp& qp, const ibv_send_wr& wr) {
 
 int PostSends(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Qp& qp = Qp::Of(handle);
-  if (qp.runtime->inherited()) return EndPost(RefuseInherited(), wr, bad_wr);
+  if (qp.device->inherited()) return EndPost(RefuseInherited(), wr, bad_wr);
   int error = 0;
   {
-    Runtime::Lock lock(*qp.runtime);
+    Device::Lock lock(*qp.device);
     size_t posted = 0;
     for (; wr; wr = wr->next, ++posted) {
       error = CheckSend(qp, *wr);
@@ -119,20 +119,20 @@ int PostSends(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
 
 int PostQpReceives(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
   Qp& qp = Qp::Of(handle);
-  return PostReceives(*qp.runtime, *qp.queue, qp.capacities.max_recv_sge, wr, bad_wr);
+  return PostReceives(*qp.device, *qp.queue, qp.capacities.max_recv_sge, wr, bad_wr);
 }
 
 // Only type 1 windows come this way; libibverbs has checked.
 int BindMw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   Qp& qp = Qp::Of(handle);
-  if (qp.runtime->inherited()) return RefuseInherited();
+  if (qp.device->inherited()) return RefuseInherited();
   if (!(SendOperationsOf(handle->qp_type) & IBV_QP_EX_WITH_BIND_MW) ||
       (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED)) {
     return Refuse(EINVAL, "ibv_bind_mw: needs an RC or UC QP, and the window cannot be zero-based");
   }
   ibv_send_wr wr = {.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
-  const Runtime::Lock lock(*qp.runtime);
+  const Device::Lock lock(*qp.device);
   if (const int error = Submit(qp, wr)) return errno = error;
   mw->rkey = wr.bind_mw.rkey;
   return 0;
@@ -185,14 +185,14 @@ int Submit(Qp& qp, const ibv_send_wr& wr) {
   if (qp.qp_base.qp_type == IBV_QPT_UD) {
     const rvt::Qpn peer{wr.wr.ud.remote_qpn & 0xffffff};
     const rvt::IpAddress& carrier = static_cast<const Ah*>(wr.wr.ud.ah)->carrier;
-    destination = {qp.runtime->addressing().RouteBetween(qp.qpn(), carrier, peer), peer,
+    destination = {qp.device->addressing().RouteBetween(qp.qpn(), carrier, peer), peer,
                    wr.wr.ud.remote_qkey};
     request.destination = &destination;
   } else if (wr.opcode == IBV_WR_BIND_MW) {
     binding = BindingOf(wr);
     request.binding = &binding;
   }
-  return ErrnoOf(qp.runtime->engine().PostSend(*qp.queue, request));
+  return ErrnoOf(qp.device->engine().PostSend(*qp.queue, request));
 }
 
 void AddPostVerbs(abi::Operations& operations) {

@@ -28,7 +28,7 @@ int EndPost(int error, WorkRequest* failed, WorkRequest** bad_wr) {
 
 // Returns 0 or the errno with which posting the request would be refused, whatever the QP's state.
 int CheckSend(const Qp& qp, const ibv_send_wr& wr);
-// Posts a checked request. It needs the runtime's lock.
+// Posts a checked request. It needs the process's lock.
 int Submit(Qp& qp, const ibv_send_wr& wr);
 
 // The ibv_wr_* operations that a QP of this type offers, as IBV_QP_EX_WITH_* flags.
@@ -36,19 +36,19 @@ uint64_t SendOperationsOf(ibv_qp_type type);
 void AddWorkRequestCalls(Qp& qp);
 
 template <typename Queue>
-int PostReceives(Runtime& runtime, Queue& queue, uint32_t max_sge, ibv_recv_wr* wr,
+int PostReceives(Device& device, Queue& queue, uint32_t max_sge, ibv_recv_wr* wr,
                  ibv_recv_wr** bad_wr) {
   int error = 0;
-  if (runtime.inherited()) {
+  if (device.inherited()) {
     error = RefuseInherited();
   } else {
-    Runtime::Lock lock(runtime);
+    Device::Lock lock(device);
     lock.HoldOutput();  // a program often replaces its receive just before it replies
     for (; wr; wr = wr->next) {
       error = MemoryIsShort() ? RefuseForMemory() : CheckSgeList(wr->sg_list, wr->num_sge, max_sge);
       if (error) break;
       const rvt::ReceiveRequest request = {wr->wr_id, SgesOf(wr->sg_list, wr->num_sge)};
-      error = ErrnoOf(runtime.engine().PostReceive(queue, request));
+      error = ErrnoOf(device.engine().PostReceive(queue, request));
       if (error) break;
     }
   }

@@ -27,9 +27,9 @@ int CheckQueues(const ibv_pd& pd, const ibv_qp_init_attr& init) {
       (init.srq && init.srq->context != pd.context)) {
     return Refuse(EINVAL, "ibv_create_qp: the PD, CQs and SRQ belong to different contexts");
   }
-  const bool inherited = Cq::Of(init.send_cq).runtime->inherited() ||
-                         Cq::Of(init.recv_cq).runtime->inherited() ||
-                         (init.srq && static_cast<Srq*>(init.srq)->runtime->inherited());
+  const bool inherited = Cq::Of(init.send_cq).device->inherited() ||
+                         Cq::Of(init.recv_cq).device->inherited() ||
+                         (init.srq && static_cast<Srq*>(init.srq)->device->inherited());
   return inherited ? RefuseInherited() : 0;
 }
 
@@ -52,10 +52,10 @@ int AddToEngine(Qp& qp) {
       .owner = static_cast<EventTarget*>(&qp),
   };
   GuardedMemory::InstallGuard();  // for inline data, which needs no MR
-  if (const int error = qp.runtime->AllocateQpn(init.qpn)) {
+  if (const int error = qp.device->AllocateQpn(init.qpn)) {
     return Refuse(error, "ibv_create_qp: cannot open a port: %s", strerror(error));
   }
-  qp.queue = qp.runtime->engine().CreateQp(init);
+  qp.queue = qp.device->engine().CreateQp(init);
   base.handle = base.qp_num = rvt::Raw(init.qpn);
   qp.async_events.Open(Context::Of(base.context).async_events, &base);
   return qp.queue ? 0 : ENOMEM;
@@ -121,7 +121,7 @@ ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* init) {
 int DestroyQp(ibv_qp* handle) {
   Qp& qp = Qp::Of(handle);
   if (const int error = Unlist(handle->context, Kind::kQp, qp)) return error;
-  if (!qp.runtime->inherited()) {
+  if (!qp.device->inherited()) {
     qp.async_events.AwaitAcknowledgements(handle->mutex, handle->cond, handle->events_completed);
   }
   delete &qp;
@@ -131,8 +131,8 @@ int DestroyQp(ibv_qp* handle) {
 }  // namespace
 
 int Qp::Retire() {
-  runtime->engine().DestroyQp(*queue);
-  runtime->FreeQpn(qpn());
+  device->engine().DestroyQp(*queue);
+  device->FreeQpn(qpn());
   async_events.WithdrawUnread();
   return 0;
 }

@@ -85,9 +85,9 @@ void Apply(const ibv_qp_attr& given, int mask, rvt::QpAttributes& next) {
 }
 
 int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
-  Runtime& runtime = *qp.runtime;
-  const Runtime::Lock lock(runtime);
-  rvt::QpAttributes next = runtime.engine().QueryQp(*qp.queue);
+  Device& device = *qp.device;
+  const Device::Lock lock(device);
+  rvt::QpAttributes next = device.engine().QueryQp(*qp.queue);
   const auto from = static_cast<ibv_qp_state>(next.state);
   const ibv_qp_state to = mask & IBV_QP_STATE ? given.qp_state : from;
   if ((mask & IBV_QP_CUR_STATE) && given.cur_qp_state != from) {
@@ -98,41 +98,40 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   if (const int error = CheckRanges(given, mask)) return error;
   Apply(given, mask, next);
 
-  if (qp.qp_base.qp_type == IBV_QPT_UD) next.mtu = runtime.port_mtu();
-  if ((mask & IBV_QP_PATH_MTU) && next.mtu > runtime.max_mtu()) {
-    return Refuse(EINVAL, "ibv_modify_qp: the link carries no path_mtu above %u",
-                  runtime.max_mtu());
+  if (qp.qp_base.qp_type == IBV_QPT_UD) next.mtu = device.port_mtu();
+  if ((mask & IBV_QP_PATH_MTU) && next.mtu > device.max_mtu()) {
+    return Refuse(EINVAL, "ibv_modify_qp: the link carries no path_mtu above %u", device.max_mtu());
   }
   if (mask & IBV_QP_AV) {
     rvt::IpAddress carrier;
     if (const int error =
-            Resolve(qp.qp_base.context, runtime.addressing(), given.ah_attr, carrier)) {
+            Resolve(qp.qp_base.context, device.addressing(), given.ah_attr, carrier)) {
       return error;
     }
-    next.route = runtime.addressing().RouteBetween(qp.qpn(), carrier, next.destination_qpn);
-    if (!runtime.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
+    next.route = device.addressing().RouteBetween(qp.qpn(), carrier, next.destination_qpn);
+    if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
   }
-  if (const int error = ErrnoOf(runtime.engine().ModifyQp(*qp.queue, next))) return error;
+  if (const int error = ErrnoOf(device.engine().ModifyQp(*qp.queue, next))) return error;
   if (mask & IBV_QP_AV) qp.path = given.ah_attr;
   if (to == IBV_QPS_RESET) {
     qp.path = {};
-    runtime.engine().PurgeCompletions(*qp.queue);
+    device.engine().PurgeCompletions(*qp.queue);
   }
   return 0;
 }
 
 int ModifyQp(ibv_qp* handle, ibv_qp_attr* attributes, int mask) {
   Qp& qp = Qp::Of(handle);
-  if (qp.runtime->inherited()) return RefuseInherited();
+  if (qp.device->inherited()) return RefuseInherited();
   const int error = Modify(qp, *attributes, mask);
   return error ? errno = error : 0;
 }
 
 int QueryQp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* init) {
   Qp& qp = Qp::Of(handle);
-  if (qp.runtime->inherited()) return RefuseInherited();
-  const Runtime::Lock lock(*qp.runtime);
-  const rvt::QpAttributes now = qp.runtime->engine().QueryQp(*qp.queue);
+  if (qp.device->inherited()) return RefuseInherited();
+  const Device::Lock lock(*qp.device);
+  const rvt::QpAttributes now = qp.device->engine().QueryQp(*qp.queue);
   const auto state = static_cast<ibv_qp_state>(now.state);
   *attributes = {.qp_state = state,
                  .cur_qp_state = state,
@@ -171,9 +170,9 @@ ibv_ah* CreateAh(ibv_pd* pd, ibv_ah_attr* path) {
     }
     return Fail(EINVAL);
   }
-  Runtime* runtime = Runtime::Get();
+  Device* device = Device::Get();
   auto ah = std::make_unique<Ah>(pd);
-  if (!runtime || Resolve(pd->context, runtime->addressing(), *path, ah->carrier) != 0)
+  if (!device || Resolve(pd->context, device->addressing(), *path, ah->carrier) != 0)
     return nullptr;
   return TakeOne(Context::Of(pd->context).ahs, kMaxAhs, "max_ah") ? ah.release() : nullptr;
 }

@@ -20,7 +20,7 @@ ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
   return Create(pd->context, Kind::kSrq, std::make_unique<Srq>(pd), [&](Srq& srq) {
     srq.max_wr = sizes.max_wr;
     srq.max_sge = sizes.max_sge = std::max(sizes.max_sge, 1U);
-    srq.queue = srq.runtime->engine().CreateSrq(
+    srq.queue = srq.device->engine().CreateSrq(
         {srq.domain.id(), srq.max_wr, srq.max_sge, static_cast<EventTarget*>(&srq)});
     srq.async_events.Open(Context::Of(pd->context).async_events, static_cast<ibv_srq*>(&srq));
     return srq.queue ? 0 : ENOMEM;
@@ -29,10 +29,10 @@ ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
 
 int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
   Srq& srq = *static_cast<Srq*>(handle);
-  if (srq.runtime->inherited()) return RefuseInherited();
+  if (srq.device->inherited()) return RefuseInherited();
   if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) return Refuse(EINVAL, "ibv_modify_srq: bad mask");
-  const Runtime::Lock lock(*srq.runtime);
-  rvt::Engine& engine = srq.runtime->engine();
+  const Device::Lock lock(*srq.device);
+  rvt::Engine& engine = srq.device->engine();
 
   // Nothing changes unless both changes can be made.
   const uint32_t max_wr = mask & IBV_SRQ_MAX_WR ? attributes->max_wr : srq.max_wr;
@@ -50,16 +50,16 @@ int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
 
 int QuerySrq(ibv_srq* handle, ibv_srq_attr* attributes) {
   Srq& srq = *static_cast<Srq*>(handle);
-  if (srq.runtime->inherited()) return RefuseInherited();
-  const Runtime::Lock lock(*srq.runtime);
-  *attributes = {srq.max_wr, srq.max_sge, srq.runtime->engine().LimitOf(*srq.queue)};
+  if (srq.device->inherited()) return RefuseInherited();
+  const Device::Lock lock(*srq.device);
+  *attributes = {srq.max_wr, srq.max_sge, srq.device->engine().LimitOf(*srq.queue)};
   return 0;
 }
 
 int DestroySrq(ibv_srq* handle) {
   Srq& srq = *static_cast<Srq*>(handle);
   if (const int error = Unlist(srq.context, Kind::kSrq, srq)) return error;
-  if (!srq.runtime->inherited()) {
+  if (!srq.device->inherited()) {
     srq.async_events.AwaitAcknowledgements(srq.mutex, srq.cond, srq.events_completed);
   }
   delete &srq;
@@ -68,13 +68,13 @@ int DestroySrq(ibv_srq* handle) {
 
 int PostSrqReceives(ibv_srq* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
   Srq& srq = *static_cast<Srq*>(handle);
-  return PostReceives(*srq.runtime, *srq.queue, srq.max_sge, wr, bad_wr);
+  return PostReceives(*srq.device, *srq.queue, srq.max_sge, wr, bad_wr);
 }
 
 }  // namespace
 
 int Srq::Retire() {
-  if (const int error = ErrnoOf(runtime->engine().DestroySrq(*queue))) return error;
+  if (const int error = ErrnoOf(device->engine().DestroySrq(*queue))) return error;
   async_events.WithdrawUnread();
   return 0;
 }

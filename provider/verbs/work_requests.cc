@@ -150,14 +150,14 @@ void AttachData(WorkBatch& batch) {
 int PostBatch(Qp* qp) {
   WorkBatch& batch = *qp->batch;
   if (batch.error) return batch.error;
-  if (qp->runtime->inherited()) return RefuseInherited();
+  if (qp->device->inherited()) return RefuseInherited();
   AttachData(batch);
   for (const WorkBatch::Request& request : batch.requests) {
     if (const int error = CheckSend(*qp, request.wr)) return error;
   }
-  Runtime::Lock lock(*qp->runtime);
+  Device::Lock lock(*qp->device);
   // With no room at all the engine refuses the first request, and can tell why.
-  const uint32_t room = qp->runtime->engine().FreeSendSlots(*qp->queue);
+  const uint32_t room = qp->device->engine().FreeSendSlots(*qp->queue);
   if (room > 0 && room < batch.requests.size()) {
     return Refuse(ENOMEM, "QP 0x%06x: the send queue has room for %u requests, not %zu",
                   qp->qp_base.qp_num, room, batch.requests.size());

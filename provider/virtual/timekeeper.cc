@@ -70,10 +70,10 @@ void InterceptWaits() {
 
 uint64_t SeedOfThisProcess(uint64_t seed) { return net::Random::From({seed, lineage}).Next(); }
 
-Timekeeper::Timekeeper(Runtime& runtime, VirtualLink& link)
-    : runtime_(runtime), link_(link), stride_(kFirstStride) {
+Timekeeper::Timekeeper(Device& device, VirtualLink& link)
+    : device_(device), link_(link), stride_(kFirstStride) {
   using enum rvt::Topic;
-  runtime_.engine().Subscribe(*this, {kWork, kQps, kRecovery});
+  device_.engine().Subscribe(*this, {kWork, kQps, kRecovery});
   link_.SetIdleHandler([this] { OnEmptyPoll("ibv_poll_cq"); });
   current = this;
 }
@@ -100,7 +100,7 @@ bool Timekeeper::IsStuckOnRnr() const {
 
 rvt::Time Timekeeper::NextEvent() const {
   const rvt::Time arrival = link_.NextArrival();
-  return IsStuckOnRnr() ? arrival : std::min(arrival, runtime_.NextDeadline());
+  return IsStuckOnRnr() ? arrival : std::min(arrival, device_.NextDeadline());
 }
 
 void Timekeeper::OnEmptyPoll(const char* call) {
@@ -125,12 +125,12 @@ void Timekeeper::OnHopelessPoll(const char* call) {
 
 // Runs the next event, unless it comes after `limit`.
 bool Timekeeper::Step(rvt::Time limit) {
-  const Runtime::Lock lock(runtime_);
+  const Device::Lock lock(device_);
   const rvt::Time next = NextEvent();
   if (next == rvt::kNever || next > limit) return false;
   link_.AdvanceTo(next);
-  runtime_.engine().SetTime(link_.Now());
-  runtime_.Progress();
+  device_.engine().SetTime(link_.Now());
+  device_.Progress();
   return true;
 }
 
@@ -143,9 +143,9 @@ int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns
 
   rvt::Time end = rvt::kNever;
   {
-    const Runtime::Lock lock(runtime_);
+    const Device::Lock lock(device_);
     if (timeout_ns == 0) {
-      if (!runtime_.Progress() && (!watched.foreign || NextEvent() != rvt::kNever))
+      if (!device_.Progress() && (!watched.foreign || NextEvent() != rvt::kNever))
         OnEmptyPoll(call);
       return 0;
     }
@@ -159,7 +159,7 @@ int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns
     const bool alone = !watched.foreign && !HasOtherThreads();
     const int ready = alone ? 0 : ReallyPoll(descriptors, kGlance);
     if (ready != 0) return ready < 0 && errno == EINTR ? shim::Waiter::kInterrupted : timeout_ns;
-    const Runtime::Lock lock(runtime_);
+    const Device::Lock lock(device_);
     if (end == rvt::kNever) {
       if (alone) ReportDeadlock(call);
       continue;
@@ -176,7 +176,7 @@ void Timekeeper::ReportDeadlock(const char* call) const {
        std::chrono::duration<double>(link_.Now().time_since_epoch()).count(), call,
        IsStuckOnRnr() ? "all that happens is RNR retries for a receive that is never posted"
                       : "no packet is in flight and no timer runs");
-  const std::string report = runtime_.engine().DescribeWaits();
+  const std::string report = device_.engine().DescribeWaits();
   for (std::string_view rest = report; !rest.empty();) {
     const std::string line(rest.substr(0, rest.find('\n')));
     Warn("  %s", line.c_str());

@@ -1,7 +1,7 @@
 // Moves a virtual link's clock while the program waits, and ends a wait that nothing else can.
 #pragma once
 
-#include "provider/runtime/runtime.h"
+#include "provider/device/device.h"
 #include "provider/virtual/virtual_link.h"
 
 namespace softrvt::provider {
@@ -16,9 +16,9 @@ uint64_t SeedOfThisProcess(uint64_t seed);
 
 class Timekeeper final : public Component, private rvt::Observer {
  public:
-  Timekeeper(Runtime& runtime, VirtualLink& link);
+  Timekeeper(Device& device, VirtualLink& link);
 
-  // As shim::Waiter::BeforeWait. It takes the runtime's lock itself.
+  // As shim::Waiter::BeforeWait. It takes the process's lock itself.
   int64_t BeforeWait(std::span<const pollfd> descriptors, int64_t timeout_ns, const char* call);
 
   bool AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) override;
@@ -39,7 +39,7 @@ class Timekeeper final : public Component, private rvt::Observer {
   void OnQpDestroyed(rvt::Qpn) override { NoteProgress(); }
   void OnMark(rvt::Qpn, rvt::Mark mark) override { rnr_waits_ += mark == rvt::Mark::kRnrWait; }
 
-  Runtime& runtime_;
+  Device& device_;
   VirtualLink& link_;
   rvt::Duration stride_;  // how far the next empty poll may move the clock
 

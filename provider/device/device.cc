@@ -1,11 +1,11 @@
-// The runtime's parts, and how they serve the engine. progress.cc drives it.
-#include "provider/runtime/runtime.h"
+// The device's parts, and how they serve the engine. progress.cc drives it.
+#include "provider/device/device.h"
 
 #include <cerrno>
 
+#include "provider/device/piggyback.h"
 #include "provider/link/socket_address.h"
 #include "provider/log.h"
-#include "provider/runtime/piggyback.h"
 
 namespace softrvt::provider {
 namespace {
@@ -35,8 +35,8 @@ void FitBudgets(const Link& link, rvt::Config& config) {
   share(config.sink_budget_bytes, 24);
 }
 
-Runtime::Runtime(std::unique_ptr<Link> link, const rvt::IpAddress& address,
-                 const rvt::Config& config, const tid::Config& tid_config)
+Device::Device(std::unique_ptr<Link> link, const rvt::IpAddress& address, const rvt::Config& config,
+               const tid::Config& tid_config)
     : link_(std::move(link)),
       addressing_(address, config.standard_roce),
       port_mtu_(MtuOf(*link_)),
@@ -47,7 +47,7 @@ Runtime::Runtime(std::unique_ptr<Link> link, const rvt::IpAddress& address,
   engine_.SetTime(link_->Now());
 }
 
-int Runtime::OpenPort(uint16_t port) {
+int Device::OpenPort(uint16_t port) {
   if (const int error = StartThread()) return -error;
   if (!addressing_.standard_roce() || port != rvt::kRocePort) return link_->OpenPort(port);
 
@@ -62,13 +62,13 @@ int Runtime::OpenPort(uint16_t port) {
   return opened;
 }
 
-void Runtime::ClosePort(uint16_t port) {
+void Device::ClosePort(uint16_t port) {
   if (addressing_.standard_roce() && port == rvt::kRocePort) return;
   Transmit();
   link_->ClosePort(port);
 }
 
-int Runtime::AllocateQpn(rvt::Qpn& qpn) {
+int Device::AllocateQpn(rvt::Qpn& qpn) {
   const int error =
       addressing_.standard_roce() ? -std::min(OpenPort(rvt::kRocePort), 0) : StartThread();
   if (error) return error;
@@ -80,33 +80,32 @@ int Runtime::AllocateQpn(rvt::Qpn& qpn) {
   return 0;
 }
 
-bool Runtime::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
+bool Device::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
   return door_->ReadMemory(mr, address, into);
 }
 
-size_t Runtime::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) {
+size_t Device::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) {
   return door_->ReadMemoryWithCrc(mr, address, slots);
 }
 
-bool Runtime::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
+bool Device::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
   return door_->WriteMemory(mr, address, from);
 }
 
-std::optional<uint64_t> Runtime::UpdateWord(rvt::MrId mr, uint64_t address,
-                                            rvt::Operation operation, uint64_t swap_or_add,
-                                            uint64_t compare) {
+std::optional<uint64_t> Device::UpdateWord(rvt::MrId mr, uint64_t address, rvt::Operation operation,
+                                           uint64_t swap_or_add, uint64_t compare) {
   return door_->UpdateWord(mr, address, operation, swap_or_add, compare);
 }
 
-void Runtime::OnCompletionEvent(void* owner) {
+void Device::OnCompletionEvent(void* owner) {
   if (owner) static_cast<EventTarget*>(owner)->OnCompletionEvent();
 }
 
-void Runtime::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
+void Device::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
   if (owner) static_cast<EventTarget*>(owner)->OnAsyncEvent(event);
 }
 
-void Runtime::OnPackets(std::span<const rvt::IncomingPacket> packets) {
+void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
   if (packets.empty()) return;
   stream_watch_.OnPackets(engine_.now(), packets.size(), packets.front().bytes.size());
   if (EndsWithRidingAck(packets)) {
@@ -116,11 +115,11 @@ void Runtime::OnPackets(std::span<const rvt::IncomingPacket> packets) {
   engine_.Receive(packets);
 }
 
-void Runtime::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
+void Device::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
   for (const auto& component : components_) component->OnUnreachable(route, start);
 }
 
-void Runtime::Stop() {
+void Device::Stop() {
   if (std::exchange(stopped_, true)) return;
   engine_.SetTime(link_->Now());
   engine_.SayFarewell();

@@ -1,4 +1,4 @@
-#include "provider/runtime/progress_thread.h"
+#include "provider/device/progress_thread.h"
 
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -11,7 +11,7 @@
 #include <csignal>
 #include <utility>
 
-#include "provider/runtime/pacing.h"
+#include "provider/device/pacing.h"
 
 namespace softrvt::provider {
 namespace {

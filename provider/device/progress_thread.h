@@ -6,7 +6,7 @@
 #include <array>
 #include <functional>
 
-#include "provider/runtime/component.h"
+#include "provider/device/component.h"
 #include "provider/shim/private_fd.h"
 
 namespace softrvt::provider {
@@ -27,7 +27,7 @@ class ProgressThread {
   // Calls `turn` over and over until the process ends. Returns 0 or an errno.
   int Start(std::function<Plan()> turn);
 
-  // The rest need the runtime's lock.
+  // The rest need the process's lock.
   void Wake();
   int Watch(int descriptor, Component& component);
   void BeginTurn();  // takes back any Wake, and serves the watched descriptors

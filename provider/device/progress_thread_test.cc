@@ -1,8 +1,8 @@
-#include "provider/runtime/progress_thread.h"
+#include "provider/device/progress_thread.h"
 
 #include <gtest/gtest.h>
 
-#include "provider/runtime/pacing.h"
+#include "provider/device/pacing.h"
 
 namespace softrvt::provider {
 namespace {

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "provider/runtime/piggyback.h"
-#include "provider/runtime/runtime.h"
+#include "provider/device/device.h"
+#include "provider/device/piggyback.h"
 
 namespace softrvt::provider {
 namespace {
@@ -20,31 +20,31 @@ bool IsLoneAck(rvt::PacketBatch& batch) {
 
 }  // namespace
 
-Runtime::Lock::Lock(Runtime& runtime) : runtime_(runtime) {
+Device::Lock::Lock(Device& device) : device_(device) {
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
-  if (!runtime_.mutex_.try_lock()) {
-    ++runtime_.waiters_;
-    runtime_.mutex_.lock();
-    --runtime_.waiters_;
+  if (!device_.mutex_.try_lock()) {
+    ++device_.waiters_;
+    device_.mutex_.lock();
+    --device_.waiters_;
   }
-  runtime_.engine_.SetTime(runtime_.link_->Now());
+  device_.engine_.SetTime(device_.link_->Now());
 }
 
-Runtime::Lock::~Lock() {
-  Runtime& runtime = runtime_;
-  if (!hold_output_ || !runtime.thread_napping_) runtime.Transmit();
-  if (!runtime.thread_napping_) {
-    const rvt::Time deadline = runtime.NextDeadline();
-    if (deadline < runtime.thread_deadline_) {
-      runtime.thread_deadline_ = deadline;
-      runtime.thread_.Wake();
+Device::Lock::~Lock() {
+  Device& device = device_;
+  if (!hold_output_ || !device.thread_napping_) device.Transmit();
+  if (!device.thread_napping_) {
+    const rvt::Time deadline = device.NextDeadline();
+    if (deadline < device.thread_deadline_) {
+      device.thread_deadline_ = deadline;
+      device.thread_.Wake();
     }
   }
-  runtime.mutex_.unlock();
+  device.mutex_.unlock();
   pthread_setcancelstate(cancel_state_, nullptr);
 }
 
-rvt::Time Runtime::NextDeadline() const {
+rvt::Time Device::NextDeadline() const {
   rvt::Time deadline = engine_.NextDeadline();
   for (const auto& component : components_) {
     deadline = std::min(deadline, component->NextDeadline());
@@ -52,7 +52,7 @@ rvt::Time Runtime::NextDeadline() const {
   return deadline;
 }
 
-bool Runtime::ReceiveAndRunTimers() {
+bool Device::ReceiveAndRunTimers() {
   const bool received = link_->Receive(*this);
   const rvt::Time now = engine_.now();
   if (NextDeadline() > now) return received;
@@ -67,7 +67,7 @@ bool Runtime::ReceiveAndRunTimers() {
   return received;
 }
 
-bool Runtime::Transmit() {
+bool Device::Transmit() {
   bool sent = false;
   while (engine_.HasOutput() || !batch_.empty()) {
     if (!batch_.full()) engine_.Transmit(batch_);
@@ -80,13 +80,13 @@ bool Runtime::Transmit() {
   return sent;
 }
 
-bool Runtime::Progress() {
+bool Device::Progress() {
   const bool received = ReceiveAndRunTimers();
   Transmit();
   return received;
 }
 
-size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
+size_t Device::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
   Backoff::Step step = Backoff::Step::kSpin;
   rvt::Time now;
   rvt::Time deadline;
@@ -123,8 +123,8 @@ size_t Runtime::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
   return 0;
 }
 
-void Runtime::StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline,
-                        std::array<int, 2> descriptors) {
+void Device::StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline,
+                       std::array<int, 2> descriptors) {
   if (step == Backoff::Step::kSleep) {
     pollfd arrivals[] = {{descriptors[0], POLLIN}, {descriptors[1], POLLIN}};
     WaitForInput(arrivals, std::min(deadline - now, kNap / 2));
@@ -139,22 +139,22 @@ void Runtime::StepAside(Backoff::Step step, rvt::Time now, rvt::Time deadline,
   }
 }
 
-void Runtime::HandOver() {
+void Device::HandOver() {
   poll_watch_.OnHandOver();
   if (thread_napping_) thread_.Wake();
 }
 
-int Runtime::StartThread() {
+int Device::StartThread() {
   if (thread_.started() || link_->descriptor() < 0) return 0;
   return thread_.Start([this] { return TakeTurn(); });
 }
 
-int Runtime::Watch(const shim::PrivateFd& descriptor, Component& component) {
+int Device::Watch(const shim::PrivateFd& descriptor, Component& component) {
   const int error = StartThread();
   return error ? error : thread_.Watch(descriptor.get(), component);
 }
 
-ProgressThread::Plan Runtime::TakeTurn() {
+ProgressThread::Plan Device::TakeTurn() {
   const Lock lock(*this);
   const rvt::Time now = engine_.now();
   thread_.BeginTurn();

@@ -1,4 +1,4 @@
-// The ways in which optional parts, such as the connection manager, join a runtime.
+// The ways in which optional parts, such as the connection manager, join a device.
 #pragma once
 
 #include "rvt/packet.h"
@@ -6,7 +6,7 @@
 
 namespace softrvt::provider {
 
-// Every method is called with the runtime's lock held. To follow the engine's events, a component
+// Every method is called with the process's lock held. To follow the engine's events, a component
 // also subscribes an rvt::Observer. A forked child abandons its parent's components, without
 // destroying or calling them, and builds new ones if it uses the device.
 class Component {
@@ -17,7 +17,7 @@ class Component {
   virtual void RunTimers() {}  // once NextDeadline() has come; engine().now() is the time
 
   virtual void OnUnreachable(const rvt::Route&, rvt::Bytes /*start*/) {}  // see PacketSink
-  virtual void OnReadable() {}                                            // see Runtime::Watch
+  virtual void OnReadable() {}                                            // see Device::Watch
 
   // A QP is about to be connected along `path`. A component that refuses has said why.
   virtual bool AcceptsPeer(rvt::Qpn, const rvt::QpAttributes& /*path*/) { return true; }

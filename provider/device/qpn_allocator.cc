@@ -1,4 +1,4 @@
-#include "provider/runtime/qpn_allocator.h"
+#include "provider/device/qpn_allocator.h"
 
 #include <cerrno>
 #include <vector>

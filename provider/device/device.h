@@ -1,9 +1,9 @@
 // The device as one process sees it: an engine, a link, and the lock and thread that drive them.
 //
-//   Runtime* runtime = Runtime::Get();
-//   if (!runtime) return errno;
-//   Runtime::Lock lock(*runtime);
-//   runtime->engine().SendManagementDatagram(route, mad);  // leaves when `lock` is released
+//   Device* device = Device::Get();
+//   if (!device) return errno;
+//   Device::Lock lock(*device);
+//   device->engine().SendManagementDatagram(route, mad);  // leaves when `lock` is released
 #pragma once
 
 #include <algorithm>
@@ -12,13 +12,13 @@
 #include <utility>
 #include <vector>
 
+#include "provider/device/addressing.h"
+#include "provider/device/component.h"
+#include "provider/device/pacing.h"
+#include "provider/device/progress_thread.h"
+#include "provider/device/qpn_allocator.h"
 #include "provider/link/link.h"
 #include "provider/process/guarded_memory.h"
-#include "provider/runtime/addressing.h"
-#include "provider/runtime/component.h"
-#include "provider/runtime/pacing.h"
-#include "provider/runtime/progress_thread.h"
-#include "provider/runtime/qpn_allocator.h"
 #include "rvt/engine.h"
 #include "tid/context.h"
 
@@ -36,39 +36,39 @@ class EventTarget {
   ~EventTarget() = default;
 };
 
-class Runtime final : private rvt::Host, private PacketSink {
+class Device final : private rvt::Host, private PacketSink {
  public:
-  // The runtime of this process, built on first use and never destroyed. Null, with errno set, if
+  // The device of this process, built on first use and never destroyed. Null, with errno set, if
   // it cannot be built. A forked child gets a new one.
-  static Runtime* Get();
+  static Device* Get();
   // Says how Get() builds it, and takes on the duties of fork and exit. Call it once.
-  static void Install(std::unique_ptr<Runtime> (*build)());
+  static void Install(std::unique_ptr<Device> (*build)());
 
-  Runtime(std::unique_ptr<Link> link, const rvt::IpAddress& address, const rvt::Config& config,
-          const tid::Config& tid_config);
+  Device(std::unique_ptr<Link> link, const rvt::IpAddress& address, const rvt::Config& config,
+         const tid::Config& tid_config);
 
   // Needed for every method below but inherited(), addressing() and Poll(). It is not recursive.
   // Taking it tells the engine the time; releasing it sends what is queued and arms the next
   // deadline. The thread cannot be cancelled while it holds it.
   class Lock {
    public:
-    explicit Lock(Runtime& runtime);
+    explicit Lock(Device& device);
     Lock(const Lock&) = delete;
     ~Lock();
 
     // Lets the output wait for more, provided that someone is sure to send it within a nap or two.
     void HoldOutput(bool hold = true) { hold_output_ = hold; }
     void NotePosted(size_t requests) {
-      HoldOutput(runtime_.coalescer_.OnPost(runtime_.engine_.now(), requests));
+      HoldOutput(device_.coalescer_.OnPost(device_.engine_.now(), requests));
     }
 
    private:
-    Runtime& runtime_;
+    Device& device_;
     int cancel_state_ = 0;
     bool hold_output_ = false;
   };
 
-  // True in a forked child for its parent's runtime, which must then be left alone.
+  // True in a forked child for its parent's device, which must then be left alone.
   bool inherited() const { return inherited_; }
   const Addressing& addressing() const { return addressing_; }
 

@@ -1,20 +1,20 @@
-// The runtime's life in its process: first use, fork and exit.
+// The device's life in its process: first use, fork and exit.
 #include <pthread.h>
 #include <unistd.h>
 
 #include <cerrno>
 
-#include "provider/runtime/runtime.h"
+#include "provider/device/device.h"
 #include "provider/shim/hooks.h"
 
 namespace softrvt::provider {
 
 class Process final : public shim::Guest {
  public:
-  void Install(std::unique_ptr<Runtime> (*build)());
+  void Install(std::unique_ptr<Device> (*build)());
 
-  Runtime* Get() {
-    if (Runtime* runtime = runtime_) return runtime;
+  Device* Get() {
+    if (Device* device = device_) return device;
     if (CalledWhileBuilding()) {
       errno = ENODEV;
       return nullptr;
@@ -22,29 +22,29 @@ class Process final : public shim::Guest {
     const std::lock_guard lock(building_);
     builder_ = pthread_self();
     try {
-      if (!runtime_) runtime_ = build_().release();
+      if (!device_) device_ = build_().release();
     } catch (const std::bad_alloc&) {
       errno = ENOMEM;
     }
     builder_ = 0;
-    return runtime_;
+    return device_;
   }
 
   void Pause() override {
     if (CalledWhileBuilding()) return;
     building_.lock();
-    if (Runtime* runtime = runtime_) {
-      ++runtime->waiters_;
-      runtime->mutex_.lock();
-      --runtime->waiters_;
+    if (Device* device = device_) {
+      ++device->waiters_;
+      device->mutex_.lock();
+      --device->waiters_;
     }
   }
 
   void Resume() override {
     if (CalledWhileBuilding()) return;
-    if (Runtime* runtime = runtime_) {
-      runtime->thread_.Wake();  // it may be about to wait on a number that has changed
-      runtime->mutex_.unlock();
+    if (Device* device = device_) {
+      device->thread_.Wake();  // it may be about to wait on a number that has changed
+      device->mutex_.unlock();
     }
     building_.unlock();
   }
@@ -52,36 +52,36 @@ class Process final : public shim::Guest {
   // The thread and the sockets are gone, and the peers are still the parent's.
   void ResumeInChild() {
     if (CalledWhileBuilding()) return;
-    if (Runtime* runtime = runtime_.exchange(nullptr)) {
-      runtime->inherited_ = true;
-      runtime->mutex_.unlock();
+    if (Device* device = device_.exchange(nullptr)) {
+      device->inherited_ = true;
+      device->mutex_.unlock();
     }
     building_.unlock();
   }
 
   void OnImmediateExit() override {
-    Runtime* runtime = runtime_;
-    if (!runtime) return;
+    Device* device = device_;
+    if (!device) return;
     // A signal handler may exit while its own thread holds the lock, so the wait is bounded.
     constexpr int kPatienceMs = 500;
-    ++runtime->waiters_;
+    ++device->waiters_;
     for (int waited = 0; waited < kPatienceMs; ++waited, usleep(1000)) {
-      const std::unique_lock lock(runtime->mutex_, std::try_to_lock);
+      const std::unique_lock lock(device->mutex_, std::try_to_lock);
       if (!lock) continue;
-      runtime->Stop();
+      device->Stop();
       break;
     }
-    --runtime->waiters_;
+    --device->waiters_;
   }
 
  private:
   // A library that a link loads may look for RDMA devices. It must not find the one it is to carry.
   bool CalledWhileBuilding() const { return builder_ == pthread_self(); }
 
-  std::unique_ptr<Runtime> (*build_)() = nullptr;
+  std::unique_ptr<Device> (*build_)() = nullptr;
   std::mutex building_;
   std::atomic<pthread_t> builder_ = 0;
-  std::atomic<Runtime*> runtime_ = nullptr;
+  std::atomic<Device*> device_ = nullptr;
 };
 
 namespace {
@@ -93,15 +93,15 @@ constinit Process process;
 
 }  // namespace
 
-void Process::Install(std::unique_ptr<Runtime> (*build)()) {
+void Process::Install(std::unique_ptr<Device> (*build)()) {
   build_ = build;
-  // The shim registers its fork handlers first, so its lock is taken after the runtime's.
+  // The shim registers its fork handlers first, so its lock is taken after the device's.
   if (shim::Shim* shim = shim::Find()) shim->SetGuest(this);
   pthread_atfork([] { process.Pause(); }, [] { process.Resume(); },
                  [] { process.ResumeInChild(); });
 }
 
-Runtime* Runtime::Get() { return process.Get(); }
-void Runtime::Install(std::unique_ptr<Runtime> (*build)()) { process.Install(build); }
+Device* Device::Get() { return process.Get(); }
+void Device::Install(std::unique_ptr<Device> (*build)()) { process.Install(build); }
 
 }  // namespace softrvt::provider

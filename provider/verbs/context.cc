@@ -1,6 +1,4 @@
 // Opening, querying and closing the device.
-#include "provider/verbs/device.h"
-
 #include <rdma/ib_user_verbs.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -9,6 +7,7 @@
 #include <cstdio>
 #include <string>
 
+#include "provider/verbs/driver.h"
 #include "provider/verbs/objects.h"
 #include "provider/verbs/operations.h"
 
@@ -49,40 +48,40 @@ class VerbsNode final : public shim::DeviceNode, shim::OpenFile {
 constinit VerbsNode verbs_node;
 
 // For a file of the generated tree that holds hex groups, such as "fe80:0000". Empty if missing.
-std::vector<uint16_t> ReadHexGroups(const ibv_device& device, const std::string& name) {
+std::vector<uint16_t> ReadHexGroups(const ibv_device& handle, const std::string& name) {
   std::vector<uint16_t> groups;
-  if (FILE* file = fopen((device.ibdev_path + ("/" + name)).c_str(), "re")) {
+  if (FILE* file = fopen((handle.ibdev_path + ("/" + name)).c_str(), "re")) {
     for (uint16_t group = 0; fscanf(file, "%4hx:", &group) == 1;) groups.push_back(group);
     fclose(file);
   }
   return groups;
 }
 
-std::vector<bool> FindGidsInUse(const ibv_device& device) {
+std::vector<bool> FindGidsInUse(const ibv_device& handle) {
   for (std::vector<bool> in_use;;) {
-    const auto gid = ReadHexGroups(device, "ports/1/gids/" + std::to_string(in_use.size()));
+    const auto gid = ReadHexGroups(handle, "ports/1/gids/" + std::to_string(in_use.size()));
     if (gid.empty()) return in_use;
     in_use.push_back(std::ranges::max(gid) != 0);
   }
 }
 
-__be64 ReadGuid(const ibv_device& device) {
+__be64 ReadGuid(const ibv_device& handle) {
   uint64_t guid = 0;
-  for (const uint16_t group : ReadHexGroups(device, "node_guid")) guid = guid << 16 | group;
+  for (const uint16_t group : ReadHexGroups(handle, "node_guid")) guid = guid << 16 | group;
   return htobe64(guid);
 }
 
-ibv_context* OpenDevice(ibv_device* device, int command_fd) {
+ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
   abi::Operations operations = {};
   for (const auto add : {AddDeviceVerbs, AddMemoryVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs,
                          AddQpStateVerbs, AddPostVerbs}) {
     add(operations);
   }
   auto state = std::make_unique<Context>();
-  state->gid_in_use = FindGidsInUse(*device);
-  ibv_context* context = abi::NewContext(device, command_fd, operations);
+  state->gid_in_use = FindGidsInUse(*handle);
+  ibv_context* context = abi::NewContext(handle, command_fd, operations);
   if (!context) return nullptr;
-  if (Runtime::Get()) {
+  if (Device::Get()) {
     state->async_events = EventQueue::Create(EventQueue::Kind::kAsync, context->async_fd);
   }
   if (!state->async_events) {
@@ -99,19 +98,19 @@ ibv_context* OpenDevice(ibv_device* device, int command_fd) {
 void CloseDevice(ibv_context* context) {
   const std::unique_ptr<Context> state(&Context::Of(context));
   const bool in_use = std::ranges::any_of(state->resources, [](auto& all) { return !all.empty(); });
-  if (Runtime* runtime = in_use ? Runtime::Get() : nullptr) {
-    const Runtime::Lock lock(*runtime);
+  if (Device* device = in_use ? Device::Get() : nullptr) {
+    const Device::Lock lock(*device);
     for (const auto& all : state->resources) {
       for (Resource* resource : all) {
-        if (resource->runtime == runtime) resource->Retire();
+        if (resource->device == device) resource->Retire();
       }
     }
   }
   abi::DeleteContext(context);
 }
 
-ibv_device_attr BasicAttributes(const ibv_device& device) {
-  const __be64 guid = ReadGuid(device);
+ibv_device_attr BasicAttributes(const ibv_device& handle) {
+  const __be64 guid = ReadGuid(handle);
   return {
       .fw_ver = "1.0.0",
       .node_guid = guid,
@@ -165,13 +164,13 @@ int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
 
 int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
   if (port != kPort) return Refuse(EINVAL, "ibv_query_port: there is no port %u", port);
-  Runtime* runtime = Runtime::Get();
-  if (!runtime) return errno;
+  Device* device = Device::Get();
+  if (!device) return errno;
   constexpr uint8_t kWidth1x = 1, kSpeed25Gbit = 32, kLinkUp = 5;
   *attributes = {
       .state = IBV_PORT_ACTIVE,
-      .max_mtu = MtuCode(runtime->max_mtu()),
-      .active_mtu = MtuCode(runtime->port_mtu()),
+      .max_mtu = MtuCode(device->max_mtu()),
+      .active_mtu = MtuCode(device->port_mtu()),
       .gid_tbl_len = static_cast<int>(Context::Of(context).gid_in_use.size()),
       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
       .max_msg_sz = rvt::kMaxMessageBytes,
@@ -188,11 +187,11 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
 
 int QueryClock(ibv_context*, ibv_values_ex* values) {
   if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) return EINVAL;
-  Runtime* runtime = Runtime::Get();
-  if (!runtime) return errno;
-  const Runtime::Lock lock(*runtime);
+  Device* device = Device::Get();
+  if (!device) return errno;
+  const Device::Lock lock(*device);
   // As on adapters, the raw count of ticks is all in tv_nsec.
-  values->raw_clock = {0, runtime->engine().now().time_since_epoch().count()};
+  values->raw_clock = {0, device->engine().now().time_since_epoch().count()};
   return 0;
 }
 

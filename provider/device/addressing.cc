@@ -1,4 +1,4 @@
-#include "provider/runtime/addressing.h"
+#include "provider/device/addressing.h"
 
 #include <algorithm>
 

@@ -1,8 +1,8 @@
-#include "provider/runtime/pacing.h"
+#include "provider/device/pacing.h"
 
 #include <gtest/gtest.h>
 
-#include "provider/runtime/piggyback.h"
+#include "provider/device/piggyback.h"
 
 namespace softrvt::provider {
 namespace {
