@@ -5,6 +5,7 @@
 #include <iostream>
 #include <memory>
 
+#include "bazel/absl_strings.h"
 #include "cli/subcommands.h"
 #include "net/fault/units.h"
 #include "trace/view/ladder.h"
@@ -30,16 +31,16 @@ std::string ParseCid(std::string_view text, std::optional<trace::WorkFilter>& fi
 }
 
 int WriteHtml(const trace::Ladder& ladder, const TraceOptions& options) {
-  std::string title;
+  std::vector<std::string> names;
   for (const std::filesystem::path file : options.files) {
     std::error_code ignored;
     if (equivalent(file, options.html_file, ignored)) {
       return Fail(kExitUsage, "--html would overwrite the trace " + file.string());
     }
-    title += (title.empty() ? "" : ", ") + file.filename().string();
+    names.push_back(file.filename());
   }
   std::ofstream out(options.html_file);
-  if (out) trace::PrintHtml(ladder, title, out);
+  if (out) trace::PrintHtml(ladder, absl::StrJoin(names, ", "), out);
   if (out.flush()) return 0;
   return Fail(kExitFailure, "cannot write " + options.html_file + ": " + std::strerror(errno));
 }

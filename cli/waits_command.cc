@@ -1,10 +1,9 @@
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <memory>
-#include <sstream>
 
+#include "bazel/absl_strings.h"
 #include "check/waits.h"
 #include "cli/subcommands.h"
 
@@ -46,9 +45,9 @@ int ShowWaits(pid_t root) {
                "process " + std::to_string(pid) +
                    " does not answer: it is stopped, or is another user's, or runs with --virtual");
     } else if (answer.outcome == kAnswered) {
-      std::istringstream lines(answer.text.empty() ? "no QP has unfinished work" : answer.text);
-      for (std::string line; std::getline(lines, line);) {
-        std::printf("pid %d: %s\n", pid, line.c_str());
+      const std::string text = answer.text.empty() ? "no QP has unfinished work" : answer.text;
+      for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+        absl::PrintF("pid %d: %s\n", pid, line);
       }
     }
   }

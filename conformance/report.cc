@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <iomanip>
 #include <ostream>
+
+#include "bazel/absl_strings.h"
 
 namespace softrvt::conformance {
 namespace {
@@ -13,11 +14,7 @@ const char* Name(Verdict verdict) {
   return kNames[static_cast<int>(verdict)];
 }
 
-std::string RequirementsOf(const Case& test) {
-  std::string text;
-  for (const std::string& each : test.requirements) text += (text.empty() ? "" : " ") + each;
-  return text;
-}
+std::string RequirementsOf(const Case& test) { return absl::StrJoin(test.requirements, " "); }
 
 size_t Count(const std::vector<Result>& results, Verdict verdict) {
   return std::ranges::count(results, verdict,
@@ -40,7 +37,7 @@ std::string Escaped(const std::string& text) {
     if (c < ' ' && c != '\n') {
       xml += ' ';
     } else if (std::strchr("<>&\"", c)) {
-      xml += "&#" + std::to_string(c) + ";";
+      absl::StrAppendFormat(&xml, "&#%d;", c);
     } else {
       xml += static_cast<char>(c);
     }
@@ -77,15 +74,16 @@ void PrintRequirements(const std::vector<Result>& results, std::ostream& out) {
     const Result& worst =
         *std::ranges::max_element(own, {}, [](auto& each) { return each.outcome.verdict; });
     const Verdict verdict = worst.outcome.verdict;
-    out << std::left << std::setw(9) << id << std::setw(9) << Name(verdict)
-        << Count(own, Verdict::kPassed) << " of " << own.size() << " passed";
+    out << absl::StreamFormat("%-9s%-9s%d of %d passed", id, Name(verdict),
+                              Count(own, Verdict::kPassed), own.size());
     if (verdict >= Verdict::kDiffers) out << "; see " << worst.test->name;
     if (verdict == Verdict::kSkipped) out << "; " << worst.outcome.reason;
     out << "\n";
   }
-  out << results.size() << " cases: " << Count(results, Verdict::kPassed) << " passed, "
-      << Count(results, Verdict::kFailed) << " failed, " << Count(results, Verdict::kDiffers)
-      << " differ, " << Count(results, Verdict::kSkipped) << " skipped\n";
+  out << absl::StreamFormat("%d cases: %d passed, %d failed, %d differ, %d skipped\n",
+                            results.size(), Count(results, Verdict::kPassed),
+                            Count(results, Verdict::kFailed), Count(results, Verdict::kDiffers),
+                            Count(results, Verdict::kSkipped));
 }
 
 // JUnit has no word for a difference, so it is a skipped case whose message starts with "differs".
@@ -94,9 +92,8 @@ void WriteJunit(const std::vector<Result>& results, std::ostream& out) {
       << results.size() << "\" failures=\"" << Count(results, Verdict::kFailed) << "\" skipped=\""
       << Count(results, Verdict::kSkipped) + Count(results, Verdict::kDiffers) << "\">\n";
   for (const auto& [test, outcome, elapsed] : results) {
-    out << "  <testcase classname=\"" << Escaped(RequirementsOf(*test)) << "\" name=\""
-        << Escaped(test->name) << "\" time=\"" << std::fixed << std::setprecision(3)
-        << elapsed.count() << "\">";
+    out << absl::StreamFormat(R"(  <testcase classname="%s" name="%s" time="%.3f">)",
+                              Escaped(RequirementsOf(*test)), Escaped(test->name), elapsed.count());
     if (outcome.verdict != Verdict::kPassed) {
       const char* element = outcome.verdict == Verdict::kFailed ? "failure" : "skipped";
       out << "<" << element << " message=\""

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "bazel/absl_strings.h"
 #include "check/report/symbolize.h"
 #include "trace/json.h"
 #include "trace/sink.h"
@@ -17,9 +18,8 @@ constexpr int kReportVersion = 1;
 
 template <typename Item>
 std::string JsonArray(const std::vector<Item>& items, JsonObject (*convert)(const Item&)) {
-  std::string members;
-  for (const Item& item : items) members += (members.empty() ? "" : ",") + convert(item).ToString();
-  return "[" + members + "]";
+  const auto append = [&](std::string* out, const Item& item) { *out += convert(item).ToString(); };
+  return "[" + absl::StrJoin(items, ",", append) + "]";
 }
 
 JsonObject FrameToJson(const Frame& frame) {

@@ -9,6 +9,8 @@
 #include <map>
 #include <sstream>
 
+#include "bazel/absl_strings.h"
+
 namespace softrvt::check {
 namespace {
 
@@ -43,8 +45,7 @@ std::string OutputOf(std::vector<std::string> command) {
 // A C++ parameter list can run to several lines, and the location says as much.
 std::string TidyFunction(std::string name) {
   if (name == "??") return "";
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  for (size_t at; (at = name.find(kAnonymous)) != name.npos;) name.erase(at, kAnonymous.size());
+  absl::StrReplaceAll({{"(anonymous namespace)::", ""}}, &name);
   int depth = 0;
   for (size_t i = name.rfind(')') + 1; i-- > 0;) {
     depth += (name[i] == ')') - (name[i] == '(');
@@ -57,8 +58,7 @@ std::string TidyLocation(std::string location) {
   location.erase(std::min(location.find(" (discriminator"), location.size()));
   if (location.starts_with("??") || location.ends_with(":?") || location.ends_with(":0")) return "";
   // Bazel names the compiler's directory so, and here it would be the wrong process's.
-  constexpr std::string_view kBazelRoot = "/proc/self/cwd/";
-  return location.starts_with(kBazelRoot) ? location.substr(kBazelRoot.size()) : location;
+  return std::string(absl::StripPrefix(location, "/proc/self/cwd/"));
 }
 
 // By offset: the function there, and then each one that it was inlined into.

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "bazel/absl_strings.h"
 #include "cli/launch/device_options.h"
 #include "cli/launch/directories.h"
 #include "cli/launch/error.h"
@@ -110,12 +111,12 @@ Diagnosis CheckLoopback() {
 Diagnosis CheckBuffers() {
   UdpSocket socket;
   const int receive = socket.GrantedBuffer(SO_RCVBUF);
-  const std::string finding = std::to_string(receive) + " bytes to receive, " +
-                              std::to_string(socket.GrantedBuffer(SO_SNDBUF)) + " to send";
+  const std::string finding =
+      absl::StrCat(receive, " bytes to receive, ", socket.GrantedBuffer(SO_SNDBUF), " to send");
   if (receive >= kWantedBufferBytes) return {kOk, finding};
-  const std::string wanted = std::to_string(kWantedBufferBytes);
   return {kWarning, finding + ": enough to work, but it limits bandwidth",
-          "sudo sysctl -w net.core.rmem_max=" + wanted + " net.core.wmem_max=" + wanted};
+          absl::StrFormat("sudo sysctl -w net.core.rmem_max=%1$d net.core.wmem_max=%1$d",
+                          kWantedBufferBytes)};
 }
 
 Diagnosis CheckOffloads() {
@@ -144,8 +145,8 @@ Diagnosis CheckTransfer() {
   if (WIFSIGNALED(status)) {
     output += WTERMSIG(status) == SIGALRM ? "no completion came" : strsignal(WTERMSIG(status));
   }
-  return {kFailed, output.substr(0, output.find_last_not_of('\n') + 1),
-          "Mend what failed above. If nothing did, install softrvt again."};
+  absl::StripTrailingAsciiWhitespace(&output);
+  return {kFailed, output, "Mend what failed above. If nothing did, install softrvt again."};
 }
 
 }  // namespace

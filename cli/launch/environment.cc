@@ -3,8 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <sstream>
+#include <vector>
 
+#include "bazel/absl_strings.h"
 #include "cli/launch/error.h"
 #include "cli/launch/sysfs.h"
 
@@ -29,20 +30,17 @@ fs::path ListableLibraryDirectory() {
 
 // The user's libraries stay first, which a sanitizer's runtime needs. An outer run's shim goes.
 std::string PreloadWith(const fs::path& shim) {
-  std::string inherited = Inherited("LD_PRELOAD");
-  std::ranges::replace(inherited, ':', ' ');
-  std::istringstream libraries(inherited);
-  std::string list;
-  for (std::string library; libraries >> library;) {
-    if (fs::path(library).filename() != kShimName) list += library + ":";
-  }
-  return list + shim.string();
+  std::vector<std::string> libraries =
+      absl::StrSplit(Inherited("LD_PRELOAD"), absl::ByAnyChar(": \t\n"), absl::SkipEmpty());
+  std::erase_if(libraries, [](const fs::path& library) { return library.filename() == kShimName; });
+  libraries.push_back(shim);
+  return absl::StrJoin(libraries, ":");
 }
 
 // ASan refuses to start behind a preloaded library, lest that replace malloc. The shim does not.
 std::string AsanOptions() {
   const std::string inherited = Inherited("ASAN_OPTIONS");
-  if (inherited.find("verify_asan_link_order") != inherited.npos) return inherited;
+  if (absl::StrContains(inherited, "verify_asan_link_order")) return inherited;
   return "verify_asan_link_order=0" + (inherited.empty() ? "" : ":" + inherited);
 }
 
@@ -67,9 +65,7 @@ std::string ShellQuote(const std::string& text) {
     return std::isalnum(c) || std::string_view("%+,-./:@_").find(c) != std::string_view::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
+  return "'" + absl::StrReplaceAll(text, {{"'", "'\\''"}}) + "'";
 }
 
 }  // namespace softrvt::cli

@@ -9,7 +9,8 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
+
+#include "bazel/absl_strings.h"
 
 namespace softrvt::cli {
 namespace {
@@ -17,9 +18,9 @@ namespace {
 std::string FindOnPath(const std::string& program) {
   if (program.find('/') != program.npos) return program;
   const char* variable = std::getenv("PATH");
-  std::istringstream folders(variable ? variable : "/bin:/usr/bin");
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::string path = std::filesystem::path(folder) / program;
+  for (const absl::string_view folder :
+       absl::StrSplit(variable ? variable : "/bin:/usr/bin", ':')) {
+    const std::string path = std::filesystem::path(ToStd(folder)) / program;
     if (access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path)) return path;
   }
   return "";

@@ -2,10 +2,11 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cstdio>
-#include <tuple>
 #include <utility>
 
+#include "bazel/absl_strings.h"
 #include "cli/launch/environment.h"
 #include "net/fault/random.h"
 #include "net/fault/units.h"
@@ -19,13 +20,14 @@ namespace {
 
 constexpr uint64_t kReportVersion = 1;
 
+// The options of `softrvt run` that mean the same in a simulation.
+constexpr std::string_view kChanceOptions[] = {"--loss", "--dup", "--reorder", "--corrupt"};
+
 // Made from the contents, so that it replaces no file but its like.
 std::string FileNameFor(const std::string& text) {
   uint64_t hash = 0;
   for (const char c : text) hash = net::Random(hash ^ static_cast<uint8_t>(c)).Next();
-  char name[32];
-  std::snprintf(name, sizeof(name), "failure-%08x.toml", static_cast<uint32_t>(hash));
-  return name;
+  return absl::StrFormat("failure-%08x.toml", static_cast<uint32_t>(hash));
 }
 
 std::string FormatAsOpened(const std::string& name) {
@@ -44,16 +46,14 @@ void SimulationOptions::Declare(Command command, Times scenario_times) {
                    seed_ = net::ParseCount(value);
                    return seed_ ? "" : std::string("expected ") + net::kCountSyntax;
                  });
-  for (const auto& [name, help, chance] :
-       {std::tuple("--loss", "Lose this share of packets", &net::FaultPlan::loss),
-        std::tuple("--dup", "Duplicate this share", &net::FaultPlan::duplicate),
-        std::tuple("--reorder", "Hold this share until the next packet", &net::FaultPlan::reorder),
-        std::tuple("--corrupt", "Flip a bit in this share", &net::FaultPlan::corrupt)}) {
-    command.Option(name, "P", help, [this, member = chance](const std::string& value) {
-      const std::optional<double> probability = net::ParseProbability(value);
-      if (probability) chances_.emplace_back(member, *probability);
-      return probability ? "" : std::string("expected ") + net::kProbabilitySyntax;
-    });
+  for (const topology::Setting& setting : topology::AllSettings()) {
+    if (std::ranges::count(kChanceOptions, setting.option) == 0) continue;
+    command.Option(setting.option, setting.value_name, setting.help,
+                   [this, &setting](const std::string& value) {
+                     chances_.emplace_back(&setting, value);
+                     topology::Settings trial;
+                     return setting.apply(value, trial);
+                   });
   }
   const auto take_rule = [this](const std::string& value) {
     std::string error;
@@ -91,7 +91,9 @@ sim::NamedScenario SimulationOptions::Open() const {
   }
   named->for_seed = [this, plain = named->for_seed](uint64_t seed) {
     sim::Scenario scenario = plain(seed);
-    for (const auto& [member, probability] : chances_) scenario.faults.*member = probability;
+    topology::Settings settings{.faults = std::move(scenario.faults)};
+    for (const auto& [setting, value] : chances_) setting->apply(value, settings);
+    scenario.faults = std::move(settings.faults);
     for (const net::Rule& rule : rules_) {  // the hosts of `random` vary with the seed
       if (rule.host.empty() || scenario.FindHost(rule.host)) scenario.faults.rules.push_back(rule);
     }

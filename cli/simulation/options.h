@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "sim/builtin/catalogue.h"
+#include "topology/settings.h"
 #include "trace/json.h"
 
 namespace softrvt::cli {
@@ -31,7 +32,7 @@ class SimulationOptions {
   std::string scenario_ = "random";
   std::optional<uint64_t> seed_;
   const rvt::MutantInfo* mutant_ = nullptr;
-  std::vector<std::pair<double net::FaultPlan::*, double>> chances_;
+  std::vector<std::pair<const topology::Setting*, std::string>> chances_;  // as typed
   std::vector<net::Rule> rules_;
   uint64_t jobs_ = 0;
   std::string save_;

@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
-#include <cinttypes>
 #include <cstdio>
 #include <string>
+
+#include "bazel/absl_strings.h"
 
 namespace softrvt::cli {
 namespace {
@@ -28,8 +29,8 @@ void ProgressBar::Update(uint64_t done, uint64_t total) {
   const double seconds = std::chrono::duration<double>(drawn_ - start_).count();
   std::string bar(static_cast<size_t>(share * kWidth), '#');
   bar.resize(kWidth, '.');
-  std::fprintf(stderr, "%s[%s] %" PRIu64 "/%" PRIu64 ", %.0f s left", kWipeLine, bar.c_str(), done,
-               total, seconds / share - seconds);
+  absl::FPrintF(stderr, "%s[%s] %d/%d, %.0f s left", kWipeLine, bar, done, total,
+                seconds / share - seconds);
 }
 
 }  // namespace softrvt::cli

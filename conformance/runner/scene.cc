@@ -1,6 +1,6 @@
 #include "conformance/runner/scene.h"
 
-#include <cinttypes>
+#include "bazel/absl_strings.h"
 
 namespace softrvt::conformance {
 namespace {
@@ -32,16 +32,10 @@ auto& Named(Map& map, const std::string& name, const char* kind) {
 
 std::string FormatNumber(uint64_t value) {
   if (value == kNone) return "none";
-  char text[24];
-  std::snprintf(text, sizeof text, value < 1 << 21 ? "%" PRIu64 : "0x%" PRIx64, value);
-  return text;
+  return value < 1 << 21 ? absl::StrCat(value) : absl::StrFormat("0x%x", value);
 }
 
-std::string FormatTime(Nanoseconds time) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%.3f ms", time.count() / 1e6);
-  return text;
-}
+std::string FormatTime(Nanoseconds time) { return absl::StrFormat("%.3f ms", time.count() / 1e6); }
 
 void ExpectEqual(const std::string& field, uint64_t expected, uint64_t actual) {
   if (expected == actual) return;

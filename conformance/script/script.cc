@@ -3,17 +3,15 @@
 #include <algorithm>
 #include <sstream>
 
+#include "bazel/absl_strings.h"
+
 namespace softrvt::conformance {
 namespace {
 
 constexpr std::string_view kFirstLine = "softrvt-conformance 1";
 constexpr int kMaxNesting = 16;
 
-std::string Trim(const std::string& text) {
-  const size_t first = text.find_first_not_of(" \t\r");
-  if (first == std::string::npos) return "";
-  return text.substr(first, text.find_last_not_of(" \t\r") - first + 1);
-}
+std::string Trim(absl::string_view text) { return std::string(absl::StripAsciiWhitespace(text)); }
 
 void Append(std::string& paragraph, const std::string& line) {
   paragraph += (paragraph.empty() ? "" : " ") + Trim(line);
@@ -47,18 +45,15 @@ const std::string& OnlyWord(const Statement& statement) {
 
 class Parser {
  public:
-  Parser(const std::string& path, std::string_view text) : stem_(path) {
-    if (stem_.ends_with(".rvt")) stem_.resize(stem_.size() - 4);
-    std::istringstream input{std::string(text)};
-    std::string line;
-    std::getline(input, line);
-    if (Trim(line) != kFirstLine) {
+  Parser(const std::string& path, std::string_view text) : stem_(absl::StripSuffix(path, ".rvt")) {
+    const std::vector<absl::string_view> lines = absl::StrSplit(ToAbsl(text), '\n');
+    if (lines.empty() || Trim(lines[0]) != kFirstLine) {
       throw ScriptError(path + ":1: the first line must be `" + std::string(kFirstLine) +
                         "`, the only version that this release reads");
     }
-    for (int number = 2; std::getline(input, line); ++number) {
-      line = Trim(line);
-      if (!line.empty()) lines_.push_back(ParseLine(path + ":" + std::to_string(number), line));
+    for (size_t i = 1; i < lines.size(); ++i) {
+      const std::string line = Trim(lines[i]);
+      if (!line.empty()) lines_.push_back(ParseLine(absl::StrCat(path, ":", i + 1), line));
     }
   }
 

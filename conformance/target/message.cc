@@ -1,7 +1,8 @@
 #include "conformance/target/message.h"
 
-#include <charconv>
 #include <sstream>
+
+#include "bazel/absl_strings.h"
 
 namespace softrvt::conformance {
 
@@ -23,11 +24,10 @@ Message Message::Parse(const std::string& line) {
     const size_t equals = token.find('=');
     if (equals == std::string::npos) throw TargetError("a malformed message");
     std::vector<uint64_t>& values = message.fields_[token.substr(0, equals)];
-    std::istringstream items(token.substr(equals + 1));
-    for (std::string item; std::getline(items, item, ',');) {
-      const char* end = item.data() + item.size();
-      const auto parsed = std::from_chars(item.data(), end, values.emplace_back());
-      if (parsed.ec != std::errc{} || parsed.ptr != end) throw TargetError("a malformed number");
+    const absl::string_view items = absl::string_view(token).substr(equals + 1);
+    if (items.empty()) continue;
+    for (const absl::string_view item : absl::StrSplit(items, ',')) {
+      if (!absl::SimpleAtoi(item, &values.emplace_back())) throw TargetError("a malformed number");
     }
   }
   return message;
@@ -36,8 +36,7 @@ Message Message::Parse(const std::string& line) {
 std::string Message::Format() const {
   std::string line = name_;
   for (const auto& [field, values] : fields_) {
-    line += " " + field + "=";
-    for (size_t i = 0; i < values.size(); ++i) line += (i ? "," : "") + std::to_string(values[i]);
+    absl::StrAppend(&line, " ", field, "=", absl::StrJoin(values, ","));
   }
   return line;
 }

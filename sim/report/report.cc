@@ -1,6 +1,6 @@
 #include "sim/report/report.h"
 
-#include <cstdio>
+#include "bazel/absl_strings.h"
 
 namespace softrvt::sim {
 namespace {
@@ -8,16 +8,14 @@ namespace {
 using std::to_string;
 
 std::string Counted(uint64_t count, const std::string& noun) {
-  return to_string(count) + " " + noun + (count == 1 ? "" : "s");
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
 // To four figures, in the largest unit that leaves a whole part. Units go up by 1000.
 std::string Scaled(double value, std::initializer_list<const char*> units) {
   const auto* unit = units.begin();
   for (; value >= 1000 && unit + 1 != units.end(); ++unit) value /= 1000;
-  char text[48];
-  std::snprintf(text, sizeof(text), "%.4g %s", value, *unit);
-  return text;
+  return absl::StrFormat("%.4g %s", value, *unit);
 }
 
 std::string Rounded(rvt::Duration duration) {
@@ -26,12 +24,11 @@ std::string Rounded(rvt::Duration duration) {
 
 std::string Share(uint64_t part, uint64_t whole) {
   const uint64_t permille = whole == 0 ? 0 : part * 1000 / whole;
-  return to_string(part) + " (" + to_string(permille / 10) + "." + to_string(permille % 10) + "%)";
+  return absl::StrFormat("%d (%d.%d%%)", part, permille / 10, permille % 10);
 }
 
-std::string Row(std::string label, const std::string& value) {
-  label.resize(std::max<size_t>(label.size(), 28), ' ');
-  return "  " + label + value + "\n";
+std::string Row(const std::string& label, const std::string& value) {
+  return absl::StrFormat("  %-28s%s\n", label, value);
 }
 
 uint64_t Goodput(const Outcome& outcome) {
@@ -48,10 +45,9 @@ std::string DescribeUnfired(const std::vector<net::Rule>& rules) {
   return text;
 }
 
-std::string JsonArray(const std::vector<std::string>& items) {
-  std::string text;
-  for (const std::string& item : items) text += (text.empty() ? "" : ",") + item;
-  return "[" + text + "]";
+template <typename Items>
+std::string JsonArray(const Items& items) {
+  return "[" + absl::StrJoin(items, ",") + "]";
 }
 
 std::string RulesToJson(const std::vector<net::Rule>& rules) {
@@ -170,10 +166,8 @@ void AddToJson(const SweepResult& result, trace::JsonObject& json) {
 }
 
 void AddToJson(const ExploreResult& result, trace::JsonObject& json) {
-  std::vector<std::string> counts;
-  for (const uint64_t count : result.schedules) counts.push_back(to_string(count));
   json.Number("schedules", result.total())
-      .Json("schedules_by_faults", JsonArray(counts))
+      .Json("schedules_by_faults", JsonArray(result.schedules))
       .Number("all_succeeded", result.all_succeeded);
 }
 

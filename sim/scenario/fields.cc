@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
 
-#include "net/fault/text.h"
+#include "bazel/absl_strings.h"
 #include "net/fault/units.h"
 #include "rvt/wire/header.h"
 
@@ -105,12 +104,10 @@ Field Rate(const char* key, uint64_t& value) {
 // `names` are in the order of the values.
 template <typename T>
 Field Choice(const char* key, T& value, const std::vector<std::string>& names) {
-  std::string expected;
-  for (const std::string& name : names) {
-    expected += (expected.empty() ? "" : &name == &names.back() ? " or " : ", ") + name;
-  }
+  const std::string expected =
+      absl::StrCat(absl::StrJoin(names.begin(), names.end() - 1, ", "), " or ", names.back());
   const auto parse = [names](const std::string& word) -> std::optional<int> {
-    std::string name = net::Lower(net::Trim(word));
+    std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(word));
     std::ranges::replace(name, '_', '-');
     const auto found = std::ranges::find(names, name);
     return found == names.end() ? std::nullopt : std::optional<int>(found - names.begin());
@@ -131,9 +128,8 @@ Field Text(const char* key, std::string& value, const char* expected, bool (*all
 }
 
 Field Label(const char* key, std::string& value) {
-  return Text(key, value, "a name of letters, digits, '-', '_' and '.'", [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) || c == '-' || c == '_' || c == '.';
-  });
+  return Text(key, value, "a name of letters, digits, '-', '_' and '.'",
+              [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; });
 }
 
 Field End(Side& side) { return Choice("end", side, {"from", "to"}); }

@@ -17,6 +17,7 @@
 #include <charconv>
 #include <sstream>
 
+#include "bazel/absl_strings.h"
 #include "sim/scenario/fields.h"
 #include "sim/scenario/file.h"
 
@@ -79,7 +80,7 @@ class Reader {
   }
 
   bool Refuse(const toml::source_region& place, const std::string& message) {
-    error_ = file_ + ":" + std::to_string(std::max(place.begin.line, 1U)) + ": " + message;
+    error_ = absl::StrCat(file_, ":", std::max(place.begin.line, 1U), ": ", message);
     return false;
   }
 
@@ -108,17 +109,17 @@ class Reader {
       if (field != fields.end()) {
         if (!ReadValue(*field, node)) return RefuseValue(field->key, node, field->expected);
       } else if (std::ranges::find(others, key.str()) == others.end()) {
-        std::string known;
-        for (const Field& candidate : fields) known.append(", ").append(candidate.key);
-        for (const std::string& other : others) known.append(", ").append(other);
-        return Refuse(key.source(), "unknown key '" + std::string(key.str()) +
-                                        "': expected one of" + known.substr(1));
+        std::vector<std::string> known;
+        for (const Field& candidate : fields) known.emplace_back(candidate.key);
+        known.insert(known.end(), others.begin(), others.end());
+        return Refuse(key.source(), absl::StrFormat("unknown key '%s': expected one of %s",
+                                                    key.str(), absl::StrJoin(known, ", ")));
       }
     }
     for (const Field& field : fields) {
       if (!field.required || table.contains(field.key)) continue;
       return Refuse(table,
-                    std::string("missing key '") + field.key + "': expected " + field.expected);
+                    absl::StrCat("missing key '", field.key, "': expected ", field.expected));
     }
     return true;
   }

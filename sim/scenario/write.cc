@@ -1,5 +1,4 @@
-#include <cstdio>
-
+#include "bazel/absl_strings.h"
 #include "net/fault/units.h"
 #include "sim/scenario/fields.h"
 #include "sim/scenario/file.h"
@@ -10,9 +9,8 @@ namespace {
 std::string Quoted(const std::string& text) {
   std::string quoted = "\"";
   for (const char c : text) {
-    char escape[8];
-    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') {
-      quoted.append(escape, std::snprintf(escape, sizeof(escape), "\\u%04x", c));
+    if (absl::ascii_iscntrl(c)) {
+      absl::StrAppendFormat(&quoted, "\\u%04x", c);
     } else {
       quoted.append(c == '"' || c == '\\' ? "\\" : "").push_back(c);
     }
@@ -21,14 +19,13 @@ std::string Quoted(const std::string& text) {
 }
 
 std::string Literal(const Field& field) {
-  const Field::Words words = field.get();
-  std::string text;
-  for (const std::string& word : words) {
+  Field::Words words = field.get();
+  for (std::string& word : words) {
     const bool fits_an_integer = net::ParseCount(word).value_or(UINT64_MAX) <= INT64_MAX;
-    const bool bare = !field.is_text && (fits_an_integer || word == "true" || word == "false");
-    text += (text.empty() ? "" : ", ") + (bare ? word : Quoted(word));
+    if (field.is_text || !(fits_an_integer || word == "true" || word == "false"))
+      word = Quoted(word);
   }
-  return words.size() == 1 ? text : "[" + text + "]";
+  return words.size() == 1 ? words[0] : "[" + absl::StrJoin(words, ", ") + "]";
 }
 
 template <typename Spec>
@@ -39,7 +36,7 @@ std::string Keys(Spec& spec) {
   std::string text;
   for (size_t i = 0; i < fields.size(); ++i) {
     if (!fields[i].required && fields[i].get() == defaults[i].get()) continue;
-    text += fields[i].key + (" = " + Literal(fields[i])) + "\n";
+    absl::StrAppend(&text, fields[i].key, " = ", Literal(fields[i]), "\n");
   }
   return text;
 }

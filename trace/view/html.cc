@@ -1,3 +1,4 @@
+#include "bazel/absl_strings.h"
 #include "trace/json.h"
 #include "trace/view/ladder.h"
 #include "trace/view/words.h"
@@ -14,10 +15,7 @@ constexpr std::string_view kDataMarker = "@LADDER@";
 // The data stands in a script element, which only a "<" could end. The script sets nothing but
 // textContent from it, so text from the trace is never read as markup.
 void PrintInert(std::string_view json, std::ostream& out) {
-  for (size_t bracket; (bracket = json.find('<')) != json.npos; json.remove_prefix(bracket + 1)) {
-    out << json.substr(0, bracket) << "\\u003c";
-  }
-  out << json;
+  out << absl::StrReplaceAll(ToAbsl(json), {{"<", "\\u003c"}});
 }
 
 JsonObject ToJson(const Lane& lane) { return JsonObject().Text("title", lane.title); }
@@ -33,14 +31,10 @@ JsonObject ToJson(const Row& row) {
 }
 
 JsonObject ToJson(const Arrow& arrow) {
-  std::string arrivals;
-  for (const size_t row : arrow.arrivals) {
-    arrivals += (arrivals.empty() ? "" : ",") + std::to_string(row);
-  }
   JsonObject json;
   json.Number("from", arrow.from_lane).Number("to", arrow.to_lane).Flag("lost", arrow.lost);
   if (!arrow.fate.empty()) json.Text("fate", arrow.fate);
-  return json.Json("arrivals", "[" + arrivals + "]");
+  return json.Json("arrivals", "[" + absl::StrJoin(arrow.arrivals, ",") + "]");
 }
 
 JsonObject ToJson(const Bar& bar) {

@@ -1,7 +1,6 @@
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
 
+#include "bazel/absl_strings.h"
 #include "trace/view/ladder.h"
 #include "trace/view/words.h"
 
@@ -59,18 +58,13 @@ class Canvas {
 
 void PrintLine(const std::string& time, const std::string& qp, const std::string& work,
                const Canvas& canvas, std::ostream& out) {
-  char columns[96];
-  std::snprintf(columns, sizeof columns, "%13s  %-8s  %-9s  ", time.c_str(), qp.c_str(),
-                work.c_str());
   const std::string& line = canvas.line();
-  out << columns << Printable(line.substr(0, line.find_last_not_of(' ') + 1)) << '\n';
+  out << absl::StreamFormat("%13s  %-8s  %-9s  %s\n", time, qp, work,
+                            Printable(line.substr(0, line.find_last_not_of(' ') + 1)));
 }
 
 std::string Microseconds(uint64_t nanoseconds) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%" PRIu64 ".%03" PRIu64, nanoseconds / 1000,
-                nanoseconds % 1000);
-  return text;
+  return absl::StrFormat("%d.%03d", nanoseconds / 1000, nanoseconds % 1000);
 }
 
 }  // namespace
@@ -100,7 +94,7 @@ void PrintText(const Ladder& ladder, std::ostream& out) {
     std::string work;
     if (row.work != kNone) {
       const rvt::WorkId id = ladder.works[row.work].id;
-      work = std::to_string(id.cq_id) + ":" + std::to_string(id.cid);
+      work = absl::StrCat(id.cq_id, ":", id.cid);
     }
     PrintLine(Microseconds(row.time), DescribeQp(row.qp), work, canvas, out);
   }

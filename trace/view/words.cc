@@ -1,7 +1,6 @@
 #include "trace/view/words.h"
 
-#include <cstdio>
-
+#include "bazel/absl_strings.h"
 #include "rvt/wire/header.h"
 #include "tid/wire.h"
 
@@ -10,21 +9,14 @@ namespace {
 
 using std::to_string;
 
-template <typename... Values>
-std::string Printed(const char* format, Values... values) {
-  char text[48];
-  std::snprintf(text, sizeof text, format, values...);
-  return text;
-}
-
 std::string Size(uint64_t bytes) {
   if (bytes == 0 || bytes % 1024 != 0) return to_string(bytes) + " B";
   return bytes % (1 << 20) ? to_string(bytes >> 10) + " KiB" : to_string(bytes >> 20) + " MiB";
 }
 
 std::string Span(uint64_t nanoseconds) {
-  if (nanoseconds < 1'000'000) return Printed("%.6g us", nanoseconds / 1e3);
-  return Printed("%.6g ms", nanoseconds / 1e6);
+  if (nanoseconds < 1'000'000) return absl::StrFormat("%.6g us", nanoseconds / 1e3);
+  return absl::StrFormat("%.6g ms", nanoseconds / 1e6);
 }
 
 std::string NameOf(const Event& packet) {
@@ -106,7 +98,7 @@ std::string Describe(const Event& event) {
     case kMrDeregister:
       return "deregister " + mr;
     case kKeyInvalidate:
-      return Printed("invalidate key 0x%x", event.key);
+      return absl::StrFormat("invalidate key 0x%x", event.key);
     case kMrGet:
       return "hold " + mr + " for " + name;
     case kMrPut:
@@ -120,6 +112,6 @@ std::string Describe(const Event& event) {
   return name;
 }
 
-std::string DescribeQp(uint32_t qp) { return qp == 0 ? "" : Printed("0x%06x", qp); }
+std::string DescribeQp(uint32_t qp) { return qp == 0 ? "" : absl::StrFormat("0x%06x", qp); }
 
 }  // namespace softrvt::trace
