@@ -19,6 +19,8 @@ QpType TypeFor(Transport transport) {
                                        : QpType::kRc;
 }
 
+bool IsOlder(const Qp* a, const Qp* b) { return a->ordinal() < b->ordinal(); }
+
 }  // namespace
 
 Device::Device(const Config& config, Host& host, Extension* extension)
@@ -37,9 +39,19 @@ std::vector<Qp*> Device::QpsInCreationOrder() const {
   std::vector<Qp*> ordered;
   ordered.reserve(qps.entries().size());
   for (const auto& [qpn, qp] : qps.entries()) ordered.push_back(qp.get());
-  std::sort(ordered.begin(), ordered.end(),
-            [](Qp* a, Qp* b) { return a->ordinal() < b->ordinal(); });
+  std::ranges::sort(ordered, IsOlder);
   return ordered;
+}
+
+std::vector<Qp*> Device::UsersOf(const Region& region) {
+  std::vector<Qp*> users;
+  for (const MrRef* reference = region.references; reference != nullptr;
+       reference = reference->next()) {
+    users.push_back(FindQp(reference->qpn()));
+  }
+  std::ranges::sort(users, IsOlder);
+  users.erase(std::unique(users.begin(), users.end()), users.end());
+  return users;
 }
 
 std::unique_ptr<Service> Device::NewService(Qp& qp) {

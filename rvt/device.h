@@ -23,6 +23,7 @@ class Device final : public QpHome {
 
   Qp* FindQp(Qpn qpn);
   std::vector<Qp*> QpsInCreationOrder() const;
+  std::vector<Qp*> UsersOf(const Region& region);  // in creation order too
   Usage usage() const;
 
   // Members are destroyed from the bottom up, and each depends only on those above it.

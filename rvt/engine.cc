@@ -41,9 +41,7 @@ Status Engine::DeregisterMemory(Key key) {
   const Region* region = nullptr;
   if (const Status status = device_->memory.Withdraw(key, region); status != Status::kOk)
     return status;
-  if (region->references > 0) {
-    for (Qp* qp : device_->QpsInCreationOrder()) qp->FailIfItUses(region->id, key);
-  }
+  for (Qp* qp : device_->UsersOf(*region)) qp->FailIfItUses(region->id, key);
   return device_->memory.Deregister(key);
 }
 
@@ -123,6 +121,9 @@ Status Engine::ModifyQp(Qp& qp, const QpAttributes& attributes) {
 
 Qp* Engine::FindQp(Qpn qpn) const { return device_->FindQp(qpn); }
 QpAttributes Engine::QueryQp(const Qp& qp) const { return qp.Query(); }
+Status Engine::CheckSend(const Qp& qp, const SendRequest& request) const {
+  return qp.sends.Check(request);
+}
 Status Engine::PostSend(Qp& qp, const SendRequest& request) { return qp.PostSend(request); }
 Status Engine::PostReceive(Qp& qp, const ReceiveRequest& request) {
   return qp.PostReceive(request);

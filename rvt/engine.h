@@ -91,6 +91,8 @@ class Engine {
   void DestroyQp(Qp& qp);
   // Takes the unpolled completions of a QP in RESET out of its CQs, as adapters' drivers do.
   void PurgeCompletions(Qp& qp);
+  // Whether PostSend would accept it, given a free slot and inline data that can be read.
+  Status CheckSend(const Qp& qp, const SendRequest& request) const;
   Status PostSend(Qp& qp, const SendRequest& request);
   Status PostReceive(Qp& qp, const ReceiveRequest& request);
   uint32_t FreeSendSlots(const Qp& qp) const;

@@ -29,6 +29,10 @@ const char* Name(WcStatus status) {
       return "WR_FLUSH_ERR";
     case kWindowBind:
       return "MW_BIND_ERR";
+    case kBadResponse:
+      return "BAD_RESP_ERR";
+    case kLocalAccess:
+      return "LOC_ACCESS_ERR";
     case kRemoteInvalidRequest:
       return "REM_INV_REQ_ERR";
     case kRemoteAccess:
@@ -39,8 +43,12 @@ const char* Name(WcStatus status) {
       return "RETRY_EXC_ERR";
     case kRnrRetryExceeded:
       return "RNR_RETRY_EXC_ERR";
+    case kFatal:
+      return "FATAL_ERR";
     case kResponseTimeout:
       return "RESP_TIMEOUT_ERR";
+    case kGeneral:
+      return "GENERAL_ERR";
   }
   return "?";
 }

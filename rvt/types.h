@@ -61,6 +61,7 @@ struct Endpoint {
 struct Route {
   Endpoint source;
   Endpoint destination;
+  uint8_t traffic_class = 0;  // IPv4's TOS byte
 
   constexpr Route Reversed() const { return {destination, source}; }
   friend constexpr bool operator==(const Route&, const Route&) = default;

@@ -29,7 +29,7 @@ struct MrAttributes {
 
 enum class WindowType : uint8_t { k1 = 1, k2 = 2 };
 
-struct Sge {  // laid out like ibv_sge
+struct Sge {
   uint64_t address = 0;
   uint32_t length = 0;
   Key lkey{};
@@ -63,7 +63,27 @@ struct WindowBinding {
 struct UdDestination {
   Route route;
   Qpn qpn{};
-  uint32_t qkey = 0;  // with the top bit set, the QP's own is used
+  uint32_t qkey = 0;   // with the top bit set, the QP's own is used
+  bool global = true;  // false only on InfiniBand, for a path without a GRH
+};
+
+enum class WcStatus : uint8_t {  // with the values of ibv_wc_status
+  kSuccess = 0,
+  kLocalLength = 1,
+  kLocalQpOperation = 2,
+  kLocalProtection = 4,
+  kFlushed = 5,
+  kWindowBind = 6,
+  kBadResponse = 7,
+  kLocalAccess = 8,
+  kRemoteInvalidRequest = 9,
+  kRemoteAccess = 10,
+  kRemoteOperation = 11,
+  kRetryExceeded = 12,
+  kRnrRetryExceeded = 13,
+  kFatal = 19,
+  kResponseTimeout = 20,
+  kGeneral = 21,
 };
 
 struct SendRequest {
@@ -73,6 +93,9 @@ struct SendRequest {
   bool solicited = false;
   bool fenced = false;
   bool inline_data = false;  // the SGEs hold host addresses, read during the post; keys are ignored
+  // An injected failure. The request takes no effect, and fails once those before it have finished.
+  // With kRemoteAccess, one that shows an rkey on RC shows key 0, so the peer's QP fails as well.
+  WcStatus fail_with = WcStatus::kSuccess;
   std::span<const Sge> sges;
   uint32_t immediate = 0;  // in host order; it is sent big-endian
   Key invalidate{};        // for kSendWithInvalidate and kLocalInvalidate
@@ -89,21 +112,6 @@ struct ReceiveRequest {
   std::span<const Sge> sges;
 };
 
-enum class WcStatus : uint8_t {  // with the values of ibv_wc_status
-  kSuccess = 0,
-  kLocalLength = 1,
-  kLocalQpOperation = 2,
-  kLocalProtection = 4,
-  kFlushed = 5,
-  kWindowBind = 6,
-  kRemoteInvalidRequest = 9,
-  kRemoteAccess = 10,
-  kRemoteOperation = 11,
-  kRetryExceeded = 12,
-  kRnrRetryExceeded = 13,
-  kResponseTimeout = 20,
-};
-
 struct Completion {
   uint64_t wr_id = 0;
   WorkId id;
@@ -112,10 +120,12 @@ struct Completion {
   WcStatus status = WcStatus::kSuccess;
   Operation operation = Operation::kSend;
   bool solicited = false;
+  bool has_grh = false;  // in the first 40 bytes of a UD receive
   uint32_t length = 0;
   std::optional<uint32_t> immediate;
   std::optional<Key> invalidated;
-  std::optional<Qpn> source_qpn;  // on a UD receive, whose buffer then starts with a GRH
+  std::optional<Qpn> source_qpn;  // on a UD receive
+  uint32_t source_address = 0;    // the same: the last four bytes of the sender's address
 };
 
 enum class Notify : uint8_t { kNone, kSolicited, kAny };
@@ -139,8 +149,11 @@ struct QpInit {
   uint32_t max_send_sge = 1;
   uint32_t max_receive_sge = 1;
   uint32_t max_inline_bytes = 0;
+  uint8_t rd_atomic_limit = kMaxRdAtomic;  // the highest max_rd_atomic that it may be given
+  uint8_t dest_rd_atomic_limit = kMaxRdAtomic;
   bool signal_all = false;
-  void* owner = nullptr;  // comes back in async events
+  bool infiniband = false;  // a UD receive has InfiniBand's GRH, or none, in place of an IP header
+  void* owner = nullptr;    // comes back in async events
 };
 
 // To change a QP, query these, edit them and pass them to ModifyQp. The path is taken on the way

@@ -3,6 +3,7 @@
 #include <cinttypes>
 
 #include "rvt/core/qp.h"
+#include "rvt/wire/bytes.h"
 
 namespace softrvt::rvt {
 
@@ -27,15 +28,22 @@ Inbox::Outcome Inbox::Place(const Packet& packet) {
   if (info.first) outcome = info.family == Family::kSend ? BeginSend() : BeginWrite(header);
   if (outcome != Outcome::kPlaced) return outcome;
   outcome = info.family == Family::kSend ? Scatter(packet.payload) : PlaceWrite(packet);
-  if (outcome == Outcome::kPlaced && info.last) Finish(header);
+  if (outcome != Outcome::kPlaced || !info.last) return outcome;
+  if (info.ieth && !Invalidate(Key{header.immediate})) return Outcome::kDenied;
+  Finish(header);
   return outcome;
 }
 
-Inbox::Outcome Inbox::PlaceDatagram(const Packet& packet, Bytes grh) {
+bool Inbox::Invalidate(Key key) {
+  const Claimant peer{qp_.qpn(), qp_.init.pd, Holder::kIncomingWrite};
+  return qp_.memory.Invalidate(peer, key) == WcStatus::kSuccess;
+}
+
+Inbox::Outcome Inbox::PlaceDatagram(const Packet& packet, const IpAddress& source, Bytes grh) {
   Outcome outcome = BeginSend();
   if (outcome == Outcome::kPlaced) outcome = Scatter(grh);
   if (outcome == Outcome::kPlaced) outcome = Scatter(packet.payload);
-  if (outcome == Outcome::kPlaced) Finish(packet.header);
+  if (outcome == Outcome::kPlaced) Finish(packet.header, Load32(&source.bytes[12]));
   return outcome;
 }
 
@@ -92,7 +100,7 @@ Inbox::Outcome Inbox::PlaceWrite(const Packet& packet) {
   return Outcome::kPlaced;
 }
 
-void Inbox::Finish(const Header& last) {
+void Inbox::Finish(const Header& last, uint32_t source_address) {
   const OpcodeInfo& info = last.info();
   const bool send = info.family == Family::kSend;
   if (!send && !info.immediate) return AbandonMessage();
@@ -103,10 +111,11 @@ void Inbox::Finish(const Header& last) {
   completion.solicited = last.solicited;
   completion.length = placed_;
   if (info.immediate) completion.immediate = last.immediate;
-  if (last.transport == Transport::kUd) completion.source_qpn = last.source;
-  const Claimant peer{qp_.qpn(), qp_.init.pd, Holder::kIncomingWrite};
-  if (info.ieth && qp_.memory.Invalidate(peer, Key{last.immediate})) {
-    completion.invalidated = Key{last.immediate};
+  if (info.ieth) completion.invalidated = Key{last.immediate};
+  if (last.transport == Transport::kUd) {
+    completion.source_qpn = last.source;
+    completion.source_address = source_address;
+    completion.has_grh = !(last.without_grh && qp_.init.infiniband);
   }
   AbandonMessage();
   Complete(entry);

@@ -15,7 +15,7 @@ class Inbox {
     kNoReceive,   // nothing changed (RC-47)
     kInvalid,     // RC-64, RC-66, RC-67
     kTooLong,     // RC-65
-    kDenied,      // RC-68
+    kDenied,      // RC-68, RC-70
     kBadReceive,  // RC-69
   };
 
@@ -28,8 +28,9 @@ class Inbox {
   const Receive* receive() const { return has_receive_ ? &receive_ : nullptr; }
 
   Outcome Place(const Packet& packet);
-  Outcome PlaceDatagram(const Packet& packet, Bytes grh);
+  Outcome PlaceDatagram(const Packet& packet, const IpAddress& source, Bytes grh);
 
+  bool TakeReceive();                // false if none is in use or posted
   void AbandonMessage();             // its receive serves the next message
   void Fail(WcStatus status);        // completes the receive in use, if there is one
   [[gnu::cold]] void FlushPosted();  // those in the QP's own queue
@@ -41,8 +42,8 @@ class Inbox {
   Outcome Scatter(Bytes bytes);
   Outcome BeginWrite(const Header& header);
   Outcome PlaceWrite(const Packet& packet);
-  bool TakeReceive();
-  void Finish(const Header& last);
+  bool Invalidate(Key key);
+  void Finish(const Header& last, uint32_t source_address = 0);
   Cq::Entry EntryFor(Operation operation, WcStatus status) const;
   void Complete(const Cq::Entry& entry);
 

@@ -20,9 +20,21 @@ bool Within(const MrRef& reference, uint32_t offset, size_t length) {
 
 }  // namespace
 
+void MrRef::Link(Region& region) {
+  region_ = &region;
+  pointer_to_this_ = &region.references;
+  next_ = std::exchange(region.references, this);
+  if (next_ != nullptr) next_->pointer_to_this_ = &next_;
+}
+
+Region& MrRef::Unlink() {
+  *pointer_to_this_ = next_;
+  if (next_ != nullptr) next_->pointer_to_this_ = pointer_to_this_;
+  return *std::exchange(region_, nullptr);
+}
+
 void MrRef::Drop() {
-  Region& region = *std::exchange(region_, nullptr);
-  --region.references;
+  const Region& region = Unlink();
   --region.memory.references_;
   identity_.taken = false;
   region.memory.environment_.events.Emit(Topic::kMemory,
@@ -79,7 +91,7 @@ Status Memory::Withdraw(Key key, const Region*& region) {
 
 Status Memory::Deregister(Key key) {
   const Region& region = *FindByIndex(key)->region;
-  if (region.references > 0) return Status::kBusy;
+  if (region.references != nullptr) return Status::kBusy;
   environment_.events.Emit(Topic::kMemory, [&](Observer& o) { o.OnDeregistered(region.id, key); });
   grants_.Erase(IndexOf(key));
   return Status::kOk;
@@ -154,25 +166,22 @@ bool Memory::Bind(const Claimant& by, const WindowBinding& binding) {
   return true;
 }
 
-bool Memory::Invalidate(const Claimant& by, Key key) {
+WcStatus Memory::Invalidate(const Claimant& by, Key key) {
   const Sge named{.lkey = key};
   Grant* grant = FindValid(by, key, named);
-  if (grant == nullptr) return false;
-  const char* why = grant->pd != by.pd ? "belongs to another PD"
+  if (grant == nullptr) return WcStatus::kLocalProtection;
+  const char* why = !grant->window ? "is a region's, and only a type 2 window can be invalidated"
                     : grant->window == WindowType::k1
                         ? "is a type 1 window, which only a bind revokes"
-                        : nullptr;
+                    : grant->pd != by.pd        ? "belongs to another PD"
+                    : grant->only_for != by.qpn ? "is a window bound through another QP"
+                                                : nullptr;
   if (why != nullptr) {
     ReportKey(ProblemKind::kKeyDenied, by, named, why);
-    return false;
+    return WcStatus::kWindowBind;
   }
-  if (grant->window) {
-    Unbind(*grant, by.qpn);
-  } else {
-    grant->valid = false;
-    environment_.events.Emit(Topic::kMemory, [&](Observer& o) { o.OnKeyInvalidated(key, by.qpn); });
-  }
-  return true;
+  Unbind(*grant, by.qpn);
+  return WcStatus::kSuccess;
 }
 
 bool Memory::Covers(const Grant& grant, uint64_t iova, uint64_t length) const {
@@ -208,12 +217,11 @@ bool Memory::Reference(const Claimant& by, const Sge& range, Access needed, MrRe
     return false;
   }
   reference.Release();
-  reference.region_ = grant->region;
+  reference.Link(*grant->region);
   reference.address_ = grant->address + (range.address - grant->iova);
   reference.length_ = range.length;
   std::construct_at(&reference.identity_, grant->region->id, ++reference_serials_, by.holder,
                     by.qpn, by.work, true);
-  ++grant->region->references;
   ++references_;
   environment_.events.Emit(Topic::kMemory,
                            [&](Observer& o) { o.OnReference(reference.identity_); });

@@ -9,12 +9,13 @@
 namespace softrvt::rvt {
 
 class Memory;
+class MrRef;
 
 struct Region {
   Memory& memory;
   MrId id{};
   Key key{};
-  uint64_t references = 0;
+  MrRef* references = nullptr;  // a list, from which deregistration learns who uses the region
   uint32_t bound_windows = 0;
 };
 
@@ -35,7 +36,7 @@ class MrRef {
   MrRef(MrRef&& other) noexcept { *this = std::move(other); }
   MrRef& operator=(MrRef&& other) noexcept {
     Release();
-    region_ = std::exchange(other.region_, nullptr);
+    if (other.region_ != nullptr) Link(other.Unlink());
     length_ = std::exchange(other.length_, 0);
     address_ = other.address_;
     identity_ = other.identity_;
@@ -45,6 +46,8 @@ class MrRef {
 
   uint32_t length() const { return length_; }
   bool holds(MrId mr) const { return region_ != nullptr && identity_.mr == mr; }
+  Qpn qpn() const { return identity_.qpn; }
+  const MrRef* next() const { return next_; }  // to the same region
 
   // Afterwards the range is empty, and a second call does nothing (RC-90).
   void Release() {
@@ -56,15 +59,21 @@ class MrRef {
   void ReleaseButKeepRange() {
     if (region_ != nullptr) Drop();
   }
-  void Leak() { region_ = nullptr; }
+  void Leak() {
+    if (region_ != nullptr) Unlink();
+  }
 
  private:
   friend class Memory;
 
+  void Link(Region& region);
+  Region& Unlink();
   void Drop();
 
   Region* region_ = nullptr;
-  uint64_t address_ = 0;  // as the host knows it
+  MrRef* next_ = nullptr;
+  MrRef** pointer_to_this_ = nullptr;  // in the region, or in the reference before
+  uint64_t address_ = 0;               // as the host knows it
   uint32_t length_ = 0;
   ReferenceChange identity_;
 };
@@ -81,7 +90,8 @@ class Memory {
   Key AllocateWindow(Pd pd, WindowType type);
   Status DeallocateWindow(Key key);
   bool Bind(const Claimant& by, const WindowBinding& binding);
-  bool Invalidate(const Claimant& by, Key key);
+  // Only a type 2 window that `by` has bound (RC-70). Returns the status for a local invalidate.
+  WcStatus Invalidate(const Claimant& by, Key key);
 
   // Checks a key (RC-48) and takes a reference. An empty range needs no key and takes none.
   bool Reference(const Claimant& by, const Sge& range, Access needed, MrRef& reference);

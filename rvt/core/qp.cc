@@ -71,8 +71,8 @@ Status Qp::Check(const QpAttributes& wanted) const {
       {"retry_cnt", wanted.retry_count, 7},
       {"rnr_retry", wanted.rnr_retry, 7},
       {"min_rnr_timer", wanted.min_rnr_timer, 31},
-      {"max_rd_atomic", wanted.max_rd_atomic, kMaxRdAtomic},
-      {"max_dest_rd_atomic", wanted.max_dest_rd_atomic, kMaxRdAtomic},
+      {"max_rd_atomic", wanted.max_rd_atomic, init.rd_atomic_limit},
+      {"max_dest_rd_atomic", wanted.max_dest_rd_atomic, init.dest_rd_atomic_limit},
       {"dest_qp_num", Raw(wanted.destination_qpn), kMask24},
   };
   for (const auto& [name, value, limit] : ranges) {

@@ -23,6 +23,12 @@ std::span<const Sge> SgesInUse(const SendRequest& request) {
   return request.sges.first(IsFetchingAtomic(request.operation) && !request.sges.empty());
 }
 
+uint64_t LengthOf(std::span<const Sge> sges) {
+  uint64_t length = 0;
+  for (const Sge& sge : sges) length += sge.length;
+  return length;
+}
+
 bool CopyInline(Host& host, std::span<const Sge> sges, std::vector<uint8_t>& data) {
   data.clear();
   for (const Sge& sge : sges) {
@@ -40,6 +46,10 @@ SendQueue::SendQueue(Qp& qp)
 
 uint32_t SendQueue::free_slots() const {
   return qp_.init.max_send_wr - (wqes_.limit() - freed_.count);
+}
+
+Status SendQueue::Check(const SendRequest& request) const {
+  return Check(request, LengthOf(SgesInUse(request)));
 }
 
 Status SendQueue::Check(const SendRequest& request, uint64_t length) const {
@@ -92,8 +102,7 @@ Status SendQueue::RefuseAsFull(const SendRequest& request) const {
 
 Status SendQueue::Post(const SendRequest& request) {
   const std::span<const Sge> sges = SgesInUse(request);
-  uint64_t length = 0;
-  for (const Sge& sge : sges) length += sge.length;
+  const uint64_t length = LengthOf(sges);
   if (const Status status = Check(request, length); status != Status::kOk) return status;
   if (free_slots() == 0) return RefuseAsFull(request);
 
@@ -124,13 +133,27 @@ Status SendQueue::Post(const SendRequest& request) {
     Flush(WcStatus::kFlushed);
     return Status::kOk;
   }
-  Prepare(wqe, sges);
+  if (request.fail_with != WcStatus::kSuccess) InjectFailure(wqe);
+  if (wqe.failure == WcStatus::kSuccess) Prepare(wqe, sges);
   if (wqe.request.signaled || wqe.failure != WcStatus::kSuccess) signaled_limit_ = wqes_.limit();
   return Status::kOk;
 }
 
 Claimant SendQueue::ClaimantOf(const Wqe& wqe) const {
   return {qp_.qpn(), qp_.init.pd, Holder::kSendRequest, wqe.id, wqe.request.wr_id};
+}
+
+void SendQueue::InjectFailure(Wqe& wqe) {
+  const WcStatus status = wqe.request.fail_with;
+  const bool shows_rkey = !IsSend(wqe.operation()) && !IsLocal(wqe.operation()) && wqe.length > 0;
+  if (status == WcStatus::kRemoteAccess && shows_rkey && qp_.init.type == QpType::kRc) {
+    wqe.request.rkey = Key{};
+    return;
+  }
+  wqe.failure = status;
+  qp_.env.events.Report({ProblemKind::kTransport, qp_.qpn(), wqe.id, wqe.request.wr_id},
+                        "%s will fail with %s, which was injected", Name(wqe.operation()),
+                        Name(status));
 }
 
 void SendQueue::Prepare(Wqe& wqe, std::span<const Sge> sges) {
@@ -156,8 +179,8 @@ void SendQueue::ApplyLocal(Wqe& wqe) {
   wqe.delayed = false;
   if (wqe.operation() == Operation::kBindWindow) {
     if (!qp_.memory.Bind(ClaimantOf(wqe), wqe.binding)) wqe.failure = WcStatus::kWindowBind;
-  } else if (!qp_.memory.Invalidate(ClaimantOf(wqe), wqe.request.invalidate)) {
-    wqe.failure = WcStatus::kLocalProtection;
+  } else {
+    wqe.failure = qp_.memory.Invalidate(ClaimantOf(wqe), wqe.request.invalidate);
   }
 }
 

@@ -48,6 +48,7 @@ class SendQueue {
   uint32_t free_slots() const;
   const Wqe& operator[](Index index) const { return wqes_[index]; }
 
+  Status Check(const SendRequest& request) const;
   Status Post(const SendRequest& request);
 
   // The WQE at s_tail if the transport may start it. May fail the QP.
@@ -70,6 +71,7 @@ class SendQueue {
   Status Check(const SendRequest& request, uint64_t length) const;
   [[gnu::cold]] Status RefuseAsFull(const SendRequest& request) const;
   void Prepare(Wqe& wqe, std::span<const Sge> sges);
+  [[gnu::cold]] void InjectFailure(Wqe& wqe);
   void ApplyLocal(Wqe& wqe);
   Claimant ClaimantOf(const Wqe& wqe) const;
   Completion CompletionOf(const Wqe& wqe, WcStatus status) const;

@@ -48,6 +48,7 @@ class Responder {
 
   // responder_receive.cc
   void OnMessage(const Packet& packet, bool first_of_batch);
+  bool CheckResources(const char* name);  // for a READ or an atomic
   void OnRead(const Header& header);
   void OnAtomic(const Packet& packet);
   std::optional<uint64_t> Execute(const Packet& atomic);

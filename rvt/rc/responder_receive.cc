@@ -72,7 +72,8 @@ void Responder::OnMessage(const Packet& packet, bool first_of_batch) {
     case kTooLong:
       return Refuse(NakCode::kInvalidRequest, WcStatus::kLocalLength);
     case kDenied:
-      return Refuse(NakCode::kAccess, WcStatus::kLocalProtection);
+      if (header.info().immediate) qp_.inbox.TakeReceive();
+      return Refuse(NakCode::kAccess, WcStatus::kLocalAccess);
     case kBadReceive:
       return Refuse(NakCode::kOperational, WcStatus::kLocalProtection);
     case kPlaced:
@@ -82,7 +83,15 @@ void Responder::OnMessage(const Packet& packet, bool first_of_batch) {
   if (header.ack_request || header.fecn) RequestAck(first_of_batch || header.fecn);
 }
 
+// RC-54
+bool Responder::CheckResources(const char* name) {
+  if (qp_.attributes.max_dest_rd_atomic > 0) return true;
+  RefuseAsInvalid(name, "came to a QP whose max_dest_rd_atomic is 0");
+  return false;
+}
+
 bool Responder::CheckRequest(const char* name, Access right) {
+  if (right & (kRemoteRead | kRemoteAtomic) && !CheckResources(name)) return false;
   const char* why = qp_.inbox.in_message()           ? "arrived in the middle of a message"
                     : right & ~qp_.attributes.access ? "is not allowed by the QP's access flags"
                     : !ack_queue_.has_room()         ? "is one too many for the ack queue"
@@ -130,6 +139,7 @@ void Responder::OnAtomic(const Packet& packet) {
   }
   const bool write = header.opcode == Opcode::kAtomicWrite;
   if (!CheckRequest(name, write ? kRemoteWrite : kRemoteAtomic)) return;
+  if (write && !CheckResources(name)) return;
   if (header.reth.address % sizeof(uint64_t) != 0)
     return RefuseAsInvalid(name, "is not aligned to 8");
   if (write && packet.payload.size() != sizeof(uint64_t))

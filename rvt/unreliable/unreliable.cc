@@ -3,10 +3,34 @@
 #include <algorithm>
 
 #include "rvt/core/message.h"
+#include "rvt/wire/bytes.h"
 #include "rvt/wire/icrc.h"
 
 namespace softrvt::rvt {
 namespace {
+
+using Grh = std::array<uint8_t, kGrhBytes>;
+
+// RoCEv2 puts the packet's IP header there, an IPv4 one in the last 20 bytes.
+Grh RoceGrh(const Route& route, size_t packet_bytes) {
+  constexpr size_t kUdpBytes = 8;
+  uint8_t headers[kMaxNetworkHeaderBytes];
+  const size_t ip_bytes = WriteNetworkHeaders(route, packet_bytes, headers) - kUdpBytes;
+  Grh grh{};
+  std::copy_n(headers, ip_bytes, grh.end() - ip_bytes);
+  return grh;
+}
+
+// It has the layout of an IPv6 header, whatever the GIDs look like.
+Grh InfinibandGrh(const Route& route, size_t packet_bytes) {
+  constexpr uint8_t kBthFollows = 0x1b, kHopLimit = 1;
+  Grh grh{};
+  Store32(&grh[0], 0x60000000 | route.traffic_class << 20);
+  Store32(&grh[4], packet_bytes << 16 | kBthFollows << 8 | kHopLimit);
+  std::ranges::copy(route.source.ip.bytes, &grh[8]);
+  std::ranges::copy(route.destination.ip.bytes, &grh[24]);
+  return grh;
+}
 
 class UnreliableService : public Service {
  public:
@@ -105,24 +129,20 @@ class UdService final : public UnreliableService {
 
   Reception Receive(const Packet& packet, const IncomingPacket& raw, bool) override {
     if (packet.header.qkey != qp_.attributes.qkey) return DropCause::kBadQkey;
-    const Inbox::Outcome outcome = qp_.inbox.PlaceDatagram(packet, GrhOf(raw));
+    const Inbox::Outcome outcome =
+        qp_.inbox.PlaceDatagram(packet, raw.route.source.ip, GrhOf(packet, raw));
     if (outcome != Inbox::Outcome::kTooLong) return Conclude(outcome);
     qp_.inbox.Fail(WcStatus::kLocalLength);  // anyone may send, so the QP goes on
     return std::nullopt;
   }
 
  private:
-  // RoCEv2 puts the packet's IP header there, an IPv4 one in the last 20 bytes.
-  std::array<uint8_t, kGrhBytes> GrhOf(const IncomingPacket& raw) const {
-    constexpr size_t kUdpBytes = 8;
+  Grh GrhOf(const Packet& packet, const IncomingPacket& raw) const {
     Route route = raw.route;
     route.source.ip = qp_.env.host.GidOf(route.source.ip);
     route.destination.ip = qp_.env.host.GidOf(route.destination.ip);
-    uint8_t headers[kMaxNetworkHeaderBytes];
-    const size_t ip_bytes = WriteNetworkHeaders(route, raw.bytes.size(), headers) - kUdpBytes;
-    std::array<uint8_t, kGrhBytes> grh{};
-    std::copy_n(headers, ip_bytes, grh.end() - ip_bytes);
-    return grh;
+    if (!qp_.init.infiniband) return RoceGrh(route, raw.bytes.size());
+    return packet.header.without_grh ? Grh{} : InfinibandGrh(route, raw.bytes.size());
   }
 
   bool Address(const Wqe& wqe, Header& header) const override {
@@ -130,6 +150,7 @@ class UdService final : public UnreliableService {
     header.transport = Transport::kUd;
     header.destination = wqe.destination.qpn;
     header.source = qp_.qpn();
+    header.without_grh = !wqe.destination.global;
     header.qkey = wqe.destination.qkey & kUseOwnQkey ? qp_.attributes.qkey : wqe.destination.qkey;
     if (wqe.length <= qp_.attributes.mtu) return true;
     qp_.env.events.Report({ProblemKind::kTransport, qp_.qpn(), wqe.id, wqe.request.wr_id},

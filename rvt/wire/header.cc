@@ -88,6 +88,7 @@ void LoadExtensionHeaders(const uint8_t* from, Header& header) {
   const OpcodeInfo& has = header.info();
   if (header.transport == Transport::kUd) {
     header.qkey = Load32(take(4));
+    header.without_grh = *from & 0x80;
     header.source = Qpn{Load32(take(4)) & kMask24};
   }
   if (has.reth) header.reth = Reth::Load(take(16));
@@ -107,7 +108,7 @@ void StoreExtensionHeaders(const Header& header, uint8_t* to) {
   const OpcodeInfo& has = header.info();
   if (header.transport == Transport::kUd) {
     Store32(take(4), header.qkey);
-    Store32(take(4), Raw(header.source));
+    Store32(take(4), uint32_t{header.without_grh} << 31 | Raw(header.source));
   }
   if (has.reth) header.reth.Store(take(16));
   if (has.atomic_eth) {

@@ -106,6 +106,7 @@ struct Header {
   bool becn = false;
   bool opfn = false;  // TID-01
   bool ack_request = false;
+  bool without_grh = false;  // in the DETH's reserved byte, on an InfiniBand link layer
   uint16_t pkey = kDefaultPkey;
   Qpn destination{};
   uint32_t psn = 0;  // 24 bits; 31 with a vendor opcode

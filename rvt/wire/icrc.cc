@@ -83,7 +83,7 @@ size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to)
   std::copy_n(WriteMaskedHeaders(route, packet_bytes, masked) - size, size, to);
   Store16(to + size - 2, 0);  // no UDP checksum
   if (route.destination.ip.is_v4()) {
-    to[1] = 0;
+    to[1] = route.traffic_class;
     to[8] = kHopLimit;
     Store16(to + 10, 0);
     uint32_t sum = 0;
@@ -91,7 +91,7 @@ size_t WriteNetworkHeaders(const Route& route, size_t packet_bytes, uint8_t* to)
     while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
     Store16(to + 10, ~sum);
   } else {
-    Store32(to, 0x60000000);
+    Store32(to, 0x60000000 | route.traffic_class << 20);
     to[7] = kHopLimit;
   }
   return size;

@@ -65,9 +65,7 @@ const char* DifferenceFrom(const Request& message, const Region& buffer,
 
   const bool invalidates = message.work->operation == kSendWithInvalidate;
   const auto invalidated = invalidates ? std::optional(message.window->key) : std::nullopt;
-  if (completion.invalidated != invalidated && !(invalidates && requester.peer->target_withdrawn)) {
-    return "invalidated key";
-  }
+  if (completion.invalidated != invalidated) return "invalidated key";
 
   if (requester.reliable() && buffer.bytes_written != (write ? 0 : message.length)) {
     return "number of bytes written";

@@ -14,12 +14,13 @@ constexpr uint8_t kEndlessRnrRetries = 7;
 
 // Whether its rkey may have died between its posting and its last attempt.
 bool KeyInDoubt(const Request& request) {
-  if (!request.work->has_remote_address()) return false;
+  const bool invalidates = request.work->operation == rvt::Operation::kSendWithInvalidate;
+  if (!request.work->has_remote_address() && !invalidates) return false;
   if (request.end->peer->target_withdrawn) return true;
   if (!request.window) return false;
   if (request.window->bind->status != kSuccess) return true;
   const Request* invalidation = request.window->invalidation;
-  if (!invalidation || !invalidation->posted()) return false;
+  if (invalidates || !invalidation || !invalidation->posted()) return false;
   // Only a READ shows its key again after the requests behind it have been carried out.
   return invalidation->work->is_local() ||
          (request.work->operation == rvt::Operation::kRead && !invalidation->work->fenced);
@@ -27,6 +28,14 @@ bool KeyInDoubt(const Request& request) {
 
 bool PeerMayRefuse(const Request& request) {
   return (request.doom && request.doom != kLocalProtection) || KeyInDoubt(request);
+}
+
+// The peer's next request is one that takes a receive and shows a key, and the key may be bad.
+bool MayBeDeniedWithAReceive(const End& responder) {
+  const End& peer = *responder.peer;
+  if (peer.executed >= peer.started) return false;
+  const Request& next = *peer.requests[peer.executed];
+  return next.work->takes_receive() && (next.doom == kRemoteAccess || KeyInDoubt(next));
 }
 
 // An attempt fails only if one of its packets, or of their answers, is disturbed, so each needs an
@@ -120,6 +129,7 @@ void CheckReceiveFailure(Ledger& ledger, const End& responder, const Request& me
                          rvt::WcStatus status) {
   if (status == kLocalLength && message.doom == kRemoteInvalidRequest) return;
   if (status == kLocalProtection && (message.receive.buffer_withdrawn || responder.upset)) return;
+  if (status == kLocalAccess && MayBeDeniedWithAReceive(responder)) return;
   if (status == kResponseTimeout && MayGiveUpOnPeer(responder)) return;
   ledger.Violate(Invariant::kNoFalseError,
                  "the receive for " + message.Describe() + " failed with " + Name(status));

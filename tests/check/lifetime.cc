@@ -143,17 +143,36 @@ void UnmapTarget(const std::string& faulty) {
   UseKeyAfter(faulty, [](Bench& t) { t.target.Unmap(); });
 }
 
+// As UseKeyAfter, for the key of a window.
+void UseWindowAfter(const std::string& faulty, auto invalidate) {
+  Bench t;
+  const Memory region(t.device, kPage, 0, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+  ibv_mw* window = ibv_alloc_mw(t.device.pd, IBV_MW_TYPE_2);
+  Require(window != nullptr);
+  const Remote remote{At(region).address, ibv_inc_rkey(window->rkey)};
+  ibv_send_wr bind{.opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED};
+  bind.bind_mw = {window, remote.rkey, {region.mr, remote.address, kPage, IBV_ACCESS_REMOTE_WRITE}};
+  ibv_send_wr* bad_wr = nullptr;
+  Require(ibv_post_send(t.b.qp, &bind, &bad_wr) == 0 && t.b.AwaitSend() == IBV_WC_SUCCESS);
+  const auto write = [&] {
+    t.a.Post(IBV_WR_RDMA_WRITE, kBad, t.source.Sge(0, kPage), remote);
+    Require((t.a.AwaitSend() == IBV_WC_SUCCESS) == faulty.empty());
+  };
+  InOrder(faulty, write, [&] { invalidate(t, remote); });
+  Require(ibv_dealloc_mw(window) == 0);
+}
+
 void InvalidateLocally(const std::string& faulty) {
-  UseKeyAfter(faulty, [](Bench& t) {
-    t.b.Post(IBV_WR_LOCAL_INV, 1, {}, At(t.target));
+  UseWindowAfter(faulty, [](Bench& t, Remote window) {
+    t.b.Post(IBV_WR_LOCAL_INV, 1, {}, window);
     Require(t.b.AwaitSend() == IBV_WC_SUCCESS);
   });
 }
 
 void InvalidateRemotely(const std::string& faulty) {
-  UseKeyAfter(faulty, [](Bench& t) {
+  UseWindowAfter(faulty, [](Bench& t, Remote window) {
     t.b.PostReceive(1, {});
-    t.a.Post(IBV_WR_SEND_WITH_INV, 1, {}, At(t.target));
+    t.a.Post(IBV_WR_SEND_WITH_INV, 1, {}, window);
     t.AwaitSend();
   });
 }

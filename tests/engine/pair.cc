@@ -89,7 +89,8 @@ Pair::Qps Pair::Connect(QpType type, uint16_t port_offset) {
                             .retry_count = 7,
                             .rnr_retry = 7,
                             .min_rnr_timer = 12,
-                            .max_rd_atomic = kMaxRdAtomic};
+                            .max_rd_atomic = kMaxRdAtomic,
+                            .max_dest_rd_atomic = kMaxRdAtomic};
     for (const QpState state : {QpState::kInit, QpState::kRtr, QpState::kRts}) {
       attributes.state = state;
       Require(node.engine.ModifyQp(qp, attributes));
