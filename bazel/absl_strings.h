@@ -1,4 +1,4 @@
-// Abseil's string functions, and the conversions that Debian 12's build of them lacks.
+// Abseil's string functions, and the conversions that Debian's build of them lacks.
 #pragma once
 
 #include <absl/strings/ascii.h>

@@ -1,5 +1,7 @@
 """Runs clang-tidy as one cached action for each source file: `bazel build --config=tidy //...`."""
 
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
 _COMMAND = """
 out=$1; shift
 clang-tidy-19 --quiet --config-file=.clang-tidy "$@" >"$out" 2>&1 || { cat "$out"; exit 1; }

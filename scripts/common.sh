@@ -24,7 +24,7 @@ take_directory_argument() {
 
 # Builds the installed tree, and any other targets given.
 # shellcheck disable=SC2120
-build_tree() { (cd "$checkout" && bazel build --show_result=0 //packaging:tree "$@"); }
+build_tree() { (cd "$checkout" && scripts/bazel build --show_result=0 //packaging:tree "$@"); }
 
 # Files are replaced, not written over, so programs that have the old ones loaded keep running.
 unpack_tree() {

@@ -11,6 +11,7 @@
 #endif
 
 #include "rvt/wire/bytes.h"
+#include "rvt/wire/crc32_method.h"
 
 namespace softrvt::rvt {
 namespace {
@@ -27,10 +28,13 @@ uint32_t CopyThenCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
 constexpr size_t kLongBytes = 512;
 constexpr size_t kShortBytes = 192;  // the masked headers and less than a stride
 
-bool CanMultiply() { return __builtin_cpu_supports("pclmul") && __builtin_cpu_supports("avx2"); }
+bool CanMultiply(CrcMethod most) {
+  return most >= CrcMethod::kFold128 && __builtin_cpu_supports("pclmul") &&
+         __builtin_cpu_supports("avx2");
+}
 
-bool CanFold(size_t bytes) {
-  return (bytes >= kLongBytes || (bytes > 0 && bytes % kCrcStrideBytes == 0)) && CanMultiply();
+bool CanFold(CrcMethod most, size_t bytes) {
+  return (bytes >= kLongBytes || (bytes > 0 && bytes % kCrcStrideBytes == 0)) && CanMultiply(most);
 }
 
 // For each half of each 128-bit block in a stride, what moves it on by `distance(block)` bytes.
@@ -186,39 +190,53 @@ uint32_t Fold(Vector (&lanes)[kLanes], uint32_t crc, Bytes bytes, uint8_t* copy)
   return Fold(lanes, crc, bytes, copy);
 }
 
-auto FastestFold(size_t bytes) {
-  if (!__builtin_cpu_supports("vpclmulqdq")) return Fold128;
-  return bytes >= kLongBytes && __builtin_cpu_supports("avx512f") ? Fold512 : Fold256;
+auto FastestFold(CrcMethod most, size_t bytes) {
+  if (most < CrcMethod::kFold256 || !__builtin_cpu_supports("vpclmulqdq")) return Fold128;
+  const bool widest = most >= CrcMethod::kFold512 && __builtin_cpu_supports("avx512f");
+  return widest && bytes >= kLongBytes ? Fold512 : Fold256;
 }
 #endif
 
 }  // namespace
 
-uint32_t Crc32(uint32_t crc, Bytes bytes) {
+uint32_t Crc32([[maybe_unused]] CrcMethod most, uint32_t crc, Bytes bytes) {
 #if defined(__x86_64__)
-  if (CanFold(bytes.size())) {
+  if (CanFold(most, bytes.size())) {
     // With nothing to copy, ISA-L is as fast over a long input, at the widths that it has.
-    const auto fold = FastestFold(bytes.size());
+    const auto fold = FastestFold(most, bytes.size());
     if (bytes.size() < kLongBytes || fold == Fold256) return fold(crc, bytes, nullptr);
   }
 #endif
   return crc32_gzip_refl(crc, bytes.data(), bytes.size());
 }
 
-uint32_t Crc32(uint32_t crc, Bytes first, Bytes second) {
+uint32_t Crc32(CrcMethod most, uint32_t crc, Bytes first, Bytes second) {
 #if defined(__x86_64__)
   const size_t size = first.size() + second.size();
-  if (size > 0 && size <= kShortBytes && (first.size() | second.size()) % 4 == 0 && CanMultiply())
+  if (size > 0 && size <= kShortBytes && (first.size() | second.size()) % 4 == 0 &&
+      CanMultiply(most))
     return SumWords(crc, first, second);
 #endif
-  return Crc32(Crc32(crc, first), second);
+  return Crc32(most, Crc32(most, crc, first), second);
+}
+
+uint32_t CopyWithCrc32([[maybe_unused]] CrcMethod most, uint32_t crc, const uint8_t* from,
+                       MutableBytes into) {
+#if defined(__x86_64__)
+  if (CanFold(most, into.size()))
+    return FastestFold(most, into.size())(crc, {from, into.size()}, into.data());
+#endif
+  return CopyThenCrc32(crc, from, into);
+}
+
+uint32_t Crc32(uint32_t crc, Bytes bytes) { return Crc32(CrcMethod::kFold512, crc, bytes); }
+
+uint32_t Crc32(uint32_t crc, Bytes first, Bytes second) {
+  return Crc32(CrcMethod::kFold512, crc, first, second);
 }
 
 uint32_t CopyWithCrc32(uint32_t crc, const uint8_t* from, MutableBytes into) {
-#if defined(__x86_64__)
-  if (CanFold(into.size())) return FastestFold(into.size())(crc, {from, into.size()}, into.data());
-#endif
-  return CopyThenCrc32(crc, from, into);
+  return CopyWithCrc32(CrcMethod::kFold512, crc, from, into);
 }
 
 }  // namespace softrvt::rvt

@@ -9,6 +9,7 @@
 
 #include "rvt/wire/bytes.h"
 #include "rvt/wire/crc32.h"
+#include "rvt/wire/crc32_method.h"
 #include "rvt/wire/icrc.h"
 #include "rvt/wire/psn.h"
 #include "tests/engine/pair.h"
@@ -112,6 +113,9 @@ TEST(Property, TID_17_TidHeadersSurviveARoundTrip) {
   }));
 }
 
+constexpr CrcMethod kCrcMethods[] = {CrcMethod::kPortable, CrcMethod::kFold128, CrcMethod::kFold256,
+                                     CrcMethod::kFold512};
+
 TEST(Property, RC_02_TheFastCrcsAreThePlainOne) {
   EXPECT_TRUE(rc::check([] {
     std::vector<uint8_t> bytes(5000);
@@ -120,10 +124,12 @@ TEST(Property, RC_02_TheFastCrcsAreThePlainOne) {
     const Bytes part = Bytes(bytes).subspan(Bits(6), Flag() ? Between(0, 4200) : 128 * Bits(5));
     const uint32_t plain =
         crc32_gzip_refl_base(state, const_cast<uint8_t*>(part.data()), part.size());
-    RC_ASSERT(Crc32(state, part) == plain);
-    std::vector<uint8_t> copy(part.size());
-    RC_ASSERT(CopyWithCrc32(state, part.data(), copy) == plain);
-    RC_ASSERT(std::ranges::equal(copy, part));
+    for (const CrcMethod method : kCrcMethods) {
+      RC_ASSERT(Crc32(method, state, part) == plain);
+      std::vector<uint8_t> copy(part.size());
+      RC_ASSERT(CopyWithCrc32(method, state, part.data(), copy) == plain);
+      RC_ASSERT(std::ranges::equal(copy, part));
+    }
   }));
 }
 
@@ -136,7 +142,10 @@ TEST(Property, RC_02_TheCrcOfTwoShortPiecesIsThePlainOne) {
     for (size_t cut = 0; cut <= size; ++cut) {
       const Bytes both = Bytes(bytes).subspan(size, size);
       const std::vector<uint8_t> first(both.begin(), both.begin() + cut);
-      ASSERT_EQ(Crc32(state, first, both.subspan(cut)), plain) << size << " cut at " << cut;
+      for (const CrcMethod method : kCrcMethods) {
+        ASSERT_EQ(Crc32(method, state, first, both.subspan(cut)), plain)
+            << size << " cut at " << cut;
+      }
     }
   }
 }
