@@ -31,7 +31,10 @@ ib_uverbs_ah_attr Service::AddressHandleOf(const Identifier& id) const {
                                       .traffic_class = id.type_of_service},
                               .is_global = 1,
                               .port_num = kPort};
-  std::ranges::copy(id.destination.ip.bytes, handle.grh.dgid);
+  // A path stays within one IP version, and the table may have no GID of the identifier's.
+  const rvt::IpAddress& own = device_.addressing().own();
+  const bool mixed = handle.grh.sgid_index == 0 && own.is_v4() != id.destination.ip.is_v4();
+  std::ranges::copy((mixed ? own : id.destination.ip).bytes, handle.grh.dgid);
   return handle;
 }
 

@@ -10,6 +10,7 @@
 #include "provider/verbs/driver.h"
 #include "provider/verbs/objects.h"
 #include "provider/verbs/operations.h"
+#include "rvt/wire/bytes.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -57,11 +58,12 @@ std::vector<uint16_t> ReadHexGroups(const ibv_device& handle, const std::string&
   return groups;
 }
 
-std::vector<bool> FindGidsInUse(const ibv_device& handle) {
-  for (std::vector<bool> in_use;;) {
-    const auto gid = ReadHexGroups(handle, "ports/1/gids/" + std::to_string(in_use.size()));
-    if (gid.empty()) return in_use;
-    in_use.push_back(std::ranges::max(gid) != 0);
+std::vector<rvt::IpAddress> ReadGids(const ibv_device& device) {
+  for (std::vector<rvt::IpAddress> gids;;) {
+    const auto groups = ReadHexGroups(device, "ports/1/gids/" + std::to_string(gids.size()));
+    if (groups.size() != sizeof(ibv_gid) / 2) return gids;
+    rvt::IpAddress& gid = gids.emplace_back();
+    for (size_t i = 0; i < groups.size(); ++i) rvt::Store16(&gid.bytes[2 * i], groups[i]);
   }
 }
 
@@ -74,11 +76,11 @@ __be64 ReadGuid(const ibv_device& handle) {
 ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
   abi::Operations operations = {};
   for (const auto add : {AddDeviceVerbs, AddMemoryVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs,
-                         AddQpStateVerbs, AddPostVerbs}) {
+                         AddQpStateVerbs, AddPathVerbs, AddPostVerbs}) {
     add(operations);
   }
   auto state = std::make_unique<Context>();
-  state->gid_in_use = FindGidsInUse(*handle);
+  state->gids = ReadGids(*handle);
   ibv_context* context = abi::NewContext(handle, command_fd, operations);
   if (!context) return nullptr;
   if (Device::Get()) {
@@ -101,7 +103,7 @@ void CloseDevice(ibv_context* context) {
   if (Device* device = in_use ? Device::Get() : nullptr) {
     const Device::Lock lock(*device);
     for (const auto& all : state->resources) {
-      for (Resource* resource : all) {
+      for (const auto& [ordinal, resource] : all) {
         if (resource->device == device) resource->Retire();
       }
     }
@@ -171,7 +173,7 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
       .state = IBV_PORT_ACTIVE,
       .max_mtu = MtuCode(device->max_mtu()),
       .active_mtu = MtuCode(device->port_mtu()),
-      .gid_tbl_len = static_cast<int>(Context::Of(context).gid_in_use.size()),
+      .gid_tbl_len = static_cast<int>(Context::Of(context).gids.size()),
       .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
       .max_msg_sz = rvt::kMaxMessageBytes,
       .pkey_tbl_len = 1,

@@ -43,7 +43,7 @@ ibv_wc_opcode OpcodeOf(rvt::Operation operation) {
 
 void Translate(const rvt::Completion& completion, const Addressing& addressing, ibv_wc& wc) {
   wc = {.wr_id = completion.wr_id,
-        .status = static_cast<ibv_wc_status>(completion.status),
+        .status = ToVerbs(completion.status),
         .opcode = OpcodeOf(completion.operation),
         .byte_len = completion.length};
   wc.qp_num = rvt::Raw(completion.qpn);
@@ -98,6 +98,7 @@ int NextPoll(ibv_cq_ex* handle) {
   if (count <= 0) return count == 0 ? ENOENT : -count;
   Translate(completion, cq.device->addressing(), cq.current);
   cq.current_time = completion.time;
+  cq.current_wall_clock.reset();
   cq.wr_id = cq.current.wr_id;
   cq.status = cq.current.status;
   return 0;
@@ -120,11 +121,18 @@ uint64_t ReadTimestamp(ibv_cq_ex* cq) {
   return static_cast<Cq*>(cq)->current_time.time_since_epoch().count();
 }
 
+// The two clocks cannot be read at one instant. In this order the offset always comes out too
+// small, so the largest so far is the best, and with it no timestamp ever goes backwards.
 uint64_t ReadWallClock(ibv_cq_ex* handle) {
   Cq& cq = *static_cast<Cq*>(handle);
-  const Device::Lock lock(*cq.device);
-  const rvt::Duration age = cq.device->engine().now() - cq.current_time;
-  return (std::chrono::system_clock::now().time_since_epoch() - age).count();
+  if (!cq.current_wall_clock) {
+    const rvt::Duration wall = std::chrono::system_clock::now().time_since_epoch();
+    const Device::Lock lock(*cq.device);
+    cq.wall_clock_offset =
+        std::max(cq.wall_clock_offset, wall - cq.device->engine().now().time_since_epoch());
+    cq.current_wall_clock = (cq.current_time + cq.wall_clock_offset).time_since_epoch().count();
+  }
+  return *cq.current_wall_clock;
 }
 
 void AddExtendedCalls(ibv_cq_ex& cq) {
@@ -154,6 +162,9 @@ Cq* MakeCq(ibv_context* context, int64_t entries, ibv_comp_channel* channel, int
   if (CheckSize(entries) != 0) return nullptr;
   if (vector < 0 || vector >= context->num_comp_vectors) {
     return Fail(Refuse(EINVAL, "there is no completion vector %ld", vector));
+  }
+  if (channel && channel->context != context) {
+    return Fail(Refuse(EINVAL, "the completion channel belongs to another context"));
   }
   const std::shared_ptr<EventQueue> events = channel ? EventQueue::Of(channel->fd) : nullptr;
   if (channel && !events) return Fail(Refuse(EBADF, "the completion channel has been closed"));
@@ -233,7 +244,7 @@ int Cq::Retire() {
 
 void Cq::OnAsyncEvent(rvt::AsyncEvent event) {
   overrun = true;
-  async_events.Push(rvt::Raw(event));
+  async_events.Push(ToVerbs(event));
 }
 
 void AddCqVerbs(abi::Operations& operations) {

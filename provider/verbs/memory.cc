@@ -1,4 +1,6 @@
 // Protection domains, memory regions and memory windows.
+#include <unistd.h>
+
 #include <cinttypes>
 
 #include "provider/verbs/objects.h"
@@ -30,6 +32,8 @@ int DeallocatePd(ibv_pd* handle) {
   return 0;
 }
 
+uint64_t PageOffsetOf(uint64_t address) { return address & (getpagesize() - 1); }
+
 // Returns 0, having dropped the flags that are only hints, or an errno.
 int CheckRegion(rvt::MrAttributes& region) {
   const rvt::Access access = region.access &= ~kHints;
@@ -38,8 +42,12 @@ int CheckRegion(rvt::MrAttributes& region) {
   if ((access & (rvt::kRemoteWrite | rvt::kRemoteAtomic)) && !(access & rvt::kLocalWrite)) {
     return Refuse(EINVAL, "an MR with remote write or atomic access also needs local write access");
   }
+  if (region.length == 0 && PageOffsetOf(region.address) == 0) {
+    return Refuse(EINVAL, "an MR of 0 bytes at the start of a page has no page to pin");
+  }
   if (access & rvt::kZeroBased) region.iova = 0;
-  if (region.length > kMaxMrBytes || region.iova + region.length < region.iova) {
+  if (region.length > kMaxMrBytes || region.iova + region.length < region.iova ||
+      region.address + region.length < region.address) {
     return Refuse(EINVAL, "an MR of %" PRIu64 " bytes is too long", region.length);
   }
   const bool writable = access & (rvt::kLocalWrite | rvt::kBindWindow);
@@ -63,6 +71,11 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
                               .length = length,
                               .iova = iova,
                               .access = static_cast<rvt::Access>(access)};
+  if (PageOffsetOf(iova) != PageOffsetOf(region.address)) {
+    return Fail(Refuse(
+        EINVAL, "ibv_reg_mr: iova %#" PRIx64 " and address %p differ in their offset into a page",
+        iova, address));
+  }
   if (CheckRegion(region) != 0) return nullptr;
   return Create(pd->context, Kind::kMr, std::make_unique<Mr>(), [&](Mr& mr) {
     Register(mr, pd, region);
@@ -74,6 +87,7 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
 int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   Mr& mr = *static_cast<Mr*>(handle);
   if (mr.device->inherited()) return RefuseInherited();
+  if (flags == 0) return Refuse(EINVAL, "ibv_rereg_mr: the flags ask for no change");
   rvt::MrAttributes region = mr.attributes;
   if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
     region.iova = region.address = reinterpret_cast<uintptr_t>(address);
@@ -99,8 +113,8 @@ ibv_mw* AllocateMw(ibv_pd* pd, ibv_mw_type type) {
   }
   return Create(pd->context, Kind::kMw, std::make_unique<Mw>(pd), [&](Mw& mw) {
     mw.type = type;
-    mw.handle = mw.rkey = rvt::Raw(
-        mw.device->engine().AllocateWindow(mw.domain.id(), static_cast<rvt::WindowType>(type)));
+    mw.handle = mw.rkey =
+        rvt::Raw(mw.device->engine().AllocateWindow(mw.domain.id(), ToEngine(type)));
     return 0;
   });
 }

@@ -20,6 +20,11 @@ int Context::Admit(Kind kind) {
   return async_events->Reconnect();
 }
 
+void Context::List(Kind kind, Resource& resource) {
+  resource.ordinal = ++resources_created;
+  all(kind).emplace_hint(all(kind).end(), resource.ordinal, &resource);
+}
+
 bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_name) {
   if (++count <= limit) return true;
   --count;
@@ -61,7 +66,7 @@ int Unlist(ibv_context* context, Kind kind, Resource& resource) {
   if (!device) return errno;
   const Device::Lock lock(*device);
   if (const int error = resource.device == device ? resource.Retire() : 0) return errno = error;
-  Context::Of(context).all(kind).erase(&resource);
+  Context::Of(context).all(kind).erase(resource.ordinal);
   return 0;
 }
 

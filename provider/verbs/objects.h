@@ -4,11 +4,12 @@
 
 #include <bit>
 #include <cstring>
-#include <unordered_set>
+#include <map>
 
 #include "provider/abi/abi.h"
 #include "provider/device/device.h"
 #include "provider/log.h"
+#include "provider/verbs/enums.h"
 #include "provider/verbs/event_queue.h"
 #include "provider/verbs/limits.h"
 
@@ -21,11 +22,14 @@ struct Resource {
   virtual int Retire() = 0;
 
   Device* device = nullptr;
+  uint64_t ordinal = 0;  // counts its context's resources
 };
 
 // In the order in which closing a context retires them.
 enum class Kind { kQp, kMw, kMr, kSrq, kCq };
 inline constexpr size_t kKinds = 5;
+
+using Resources = std::map<uint64_t, Resource*>;  // by ordinal, so that closing replays
 
 // Contexts, PDs and AHs belong to no device, so a forked child can go on using its parent's.
 struct Context {
@@ -33,13 +37,15 @@ struct Context {
 
   // Checks that there is room for one more, before it is made. Returns 0 or an errno.
   int Admit(Kind kind);
-  std::unordered_set<Resource*>& all(Kind kind) { return resources[static_cast<size_t>(kind)]; }
+  void List(Kind kind, Resource& resource);
+  Resources& all(Kind kind) { return resources[static_cast<size_t>(kind)]; }
 
   std::shared_ptr<EventQueue> async_events;
-  std::vector<bool> gid_in_use;  // for each slot of the table
+  std::vector<rvt::IpAddress> gids;  // an unused slot is all zeros
   std::atomic<uint32_t> pds = 0;
   std::atomic<uint32_t> ahs = 0;
-  std::array<std::unordered_set<Resource*>, kKinds> resources;
+  uint64_t resources_created = 0;
+  std::array<Resources, kKinds> resources;
 };
 
 struct Pd : ibv_pd {
@@ -93,11 +99,17 @@ struct Mw final : ibv_mw, Resource {
   PdUse domain;
 };
 
+// Where an ibv_ah_attr leads.
+struct Path {
+  rvt::IpAddress carrier;
+  uint8_t traffic_class = 0;
+};
+
 struct Ah final : ibv_ah {
   explicit Ah(ibv_pd* pd) : ibv_ah{}, domain(pd) {}
 
   PdUse domain;
-  rvt::IpAddress carrier;
+  Path path;
 };
 
 struct Cq final : ibv_cq_ex, Resource, EventTarget {
@@ -115,12 +127,14 @@ struct Cq final : ibv_cq_ex, Resource, EventTarget {
   std::mutex polling;
   ibv_wc current = {};
   rvt::Time current_time;
+  std::optional<uint64_t> current_wall_clock;
+  rvt::Duration wall_clock_offset = rvt::Duration::min();  // from the device's clock
 };
 
 struct Srq final : ibv_srq, Resource, EventTarget {
   explicit Srq(ibv_pd* pd) : ibv_srq{pd->context}, domain(pd) {}
   int Retire() override;
-  void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(rvt::Raw(event)); }
+  void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(ToVerbs(event)); }
 
   PdUse domain;
   rvt::Srq* queue = nullptr;
@@ -148,7 +162,7 @@ struct Qp final : abi::QpBase, Resource, EventTarget {
   explicit Qp(ibv_pd* pd) : abi::QpBase{}, domain(pd) {}
   static Qp& Of(ibv_qp* qp) { return static_cast<Qp&>(*reinterpret_cast<ibv_qp_ex*>(qp)); }
   int Retire() override;
-  void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(rvt::Raw(event)); }
+  void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(ToVerbs(event)); }
   rvt::Qpn qpn() const { return rvt::Qpn{qp_base.qp_num}; }
 
   PdUse domain;
@@ -202,7 +216,7 @@ Object* Create(ibv_context* context, Kind kind, std::unique_ptr<Object> object,
     const Device::Lock lock(*object->device);
     error = Context::Of(context).Admit(kind);
     if (!error) error = add_to_engine(*object);
-    if (!error) Context::Of(context).all(kind).insert(object.get());
+    if (!error) Context::Of(context).List(kind, *object);
   }
   return error ? Fail(error) : object.release();
 }

@@ -16,6 +16,7 @@ void AddCqVerbs(abi::Operations& operations);
 void AddSrqVerbs(abi::Operations& operations);
 void AddQpVerbs(abi::Operations& operations);
 void AddQpStateVerbs(abi::Operations& operations);
+void AddPathVerbs(abi::Operations& operations);
 void AddPostVerbs(abi::Operations& operations);
 
 // Entry<F> is F as C may call it: running out of memory gives ENOMEM rather than an exception.

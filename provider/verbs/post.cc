@@ -82,12 +82,45 @@ void SetOperands(const ibv_send_wr& wr, rvt::SendRequest& request) {
   }
 }
 
+// A work request as the engine takes it, and what that points to.
+struct Translation {
+  Translation(const Qp& qp, const ibv_send_wr& wr);
+  Translation(const Translation&) = delete;
+
+  SgeBuffer sges;
+  rvt::UdDestination destination;
+  rvt::WindowBinding binding;
+  rvt::SendRequest request;
+};
+
+Translation::Translation(const Qp& qp, const ibv_send_wr& wr)
+    : request{.wr_id = wr.wr_id,
+              .operation = kOpcodeRules[wr.opcode].operation,
+              .signaled = (wr.send_flags & IBV_SEND_SIGNALED) != 0,
+              .solicited = (wr.send_flags & IBV_SEND_SOLICITED) != 0,
+              .fenced = (wr.send_flags & IBV_SEND_FENCE) != 0,
+              .inline_data = IsInline(wr),
+              .sges = sges.Fill(wr.sg_list, HasData(wr) ? wr.num_sge : 0)} {
+  SetOperands(wr, request);
+  if (qp.qp_base.qp_type == IBV_QPT_UD) {
+    const rvt::Qpn peer{wr.wr.ud.remote_qpn & 0xffffff};
+    const Path& path = static_cast<const Ah*>(wr.wr.ud.ah)->path;
+    destination = {qp.device->addressing().RouteBetween(qp.qpn(), path.carrier, peer), peer,
+                   wr.wr.ud.remote_qkey};
+    destination.route.traffic_class = path.traffic_class;
+    request.destination = &destination;
+  } else if (wr.opcode == IBV_WR_BIND_MW) {
+    binding = BindingOf(wr);
+    request.binding = &binding;
+  }
+}
+
 int CheckData(const Qp& qp, const ibv_send_wr& wr) {
   // Inline data takes no SGE slots, so one piece is always allowed.
   const uint32_t max_sge = std::max(qp.capacities.max_send_sge, 1U);
   if (const int error = CheckSgeList(wr.sg_list, wr.num_sge, max_sge)) return error;
   uint64_t length = 0;
-  for (const rvt::Sge& sge : SgesOf(wr.sg_list, wr.num_sge)) length += sge.length;
+  for (const ibv_sge& sge : std::span(wr.sg_list, wr.num_sge)) length += sge.length;
   if (IsInline(wr) && length > qp.capacities.max_inline_data) {
     return Refuse(EINVAL, "QP 0x%06x: %lu bytes of inline data exceed max_inline_data (%u)",
                   qp.qp_base.qp_num, length, qp.capacities.max_inline_data);
@@ -133,9 +166,8 @@ int BindMw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   ibv_send_wr wr = {.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
   const Device::Lock lock(*qp.device);
-  if (const int error = Submit(qp, wr)) return errno = error;
-  mw->rkey = wr.bind_mw.rkey;
-  return 0;
+  const int error = Submit(qp, wr);
+  return error ? errno = error : 0;
 }
 
 }  // namespace
@@ -171,28 +203,19 @@ int CheckSend(const Qp& qp, const ibv_send_wr& wr) {
   return HasData(wr) ? CheckData(qp, wr) : 0;
 }
 
+int CheckWithEngine(const Qp& qp, const ibv_send_wr& wr) {
+  return ErrnoOf(qp.device->engine().CheckSend(*qp.queue, Translation(qp, wr).request));
+}
+
 int Submit(Qp& qp, const ibv_send_wr& wr) {
-  rvt::SendRequest request = {.wr_id = wr.wr_id,
-                              .operation = kOpcodeRules[wr.opcode].operation,
-                              .signaled = (wr.send_flags & IBV_SEND_SIGNALED) != 0,
-                              .solicited = (wr.send_flags & IBV_SEND_SOLICITED) != 0,
-                              .fenced = (wr.send_flags & IBV_SEND_FENCE) != 0,
-                              .inline_data = IsInline(wr),
-                              .sges = SgesOf(wr.sg_list, HasData(wr) ? wr.num_sge : 0)};
-  SetOperands(wr, request);
-  rvt::UdDestination destination;
-  rvt::WindowBinding binding;
-  if (qp.qp_base.qp_type == IBV_QPT_UD) {
-    const rvt::Qpn peer{wr.wr.ud.remote_qpn & 0xffffff};
-    const rvt::IpAddress& carrier = static_cast<const Ah*>(wr.wr.ud.ah)->carrier;
-    destination = {qp.device->addressing().RouteBetween(qp.qpn(), carrier, peer), peer,
-                   wr.wr.ud.remote_qkey};
-    request.destination = &destination;
-  } else if (wr.opcode == IBV_WR_BIND_MW) {
-    binding = BindingOf(wr);
-    request.binding = &binding;
+  const Translation translation(qp, wr);
+  if (const int error = ErrnoOf(qp.device->engine().PostSend(*qp.queue, translation.request)))
+    return error;
+  if (wr.opcode == IBV_WR_BIND_MW) {
+    constexpr uint32_t kTag = 0xff;  // the only part of a key that a bind can choose
+    wr.bind_mw.mw->rkey = (wr.bind_mw.mw->handle & ~kTag) | (wr.bind_mw.rkey & kTag);
   }
-  return ErrnoOf(qp.device->engine().PostSend(*qp.queue, request));
+  return 0;
 }
 
 void AddPostVerbs(abi::Operations& operations) {

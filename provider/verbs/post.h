@@ -6,11 +6,20 @@
 
 namespace softrvt::provider::verbs {
 
-static_assert(sizeof(rvt::Sge) == sizeof(ibv_sge));
+// Room for the SGEs of one request, in the engine's type. It is not cleared, which would cost more
+// than the copy.
+union SgeBuffer {
+  SgeBuffer() {}
 
-inline std::span<const rvt::Sge> SgesOf(const ibv_sge* list, int count) {
-  return {reinterpret_cast<const rvt::Sge*>(list), static_cast<size_t>(count)};
-}
+  // The list has passed CheckSgeList.
+  std::span<const rvt::Sge> Fill(const ibv_sge* list, int count) {
+    for (int i = 0; i < count; ++i)
+      sges[i] = {list[i].addr, list[i].length, rvt::Key{list[i].lkey}};
+    return {sges, static_cast<size_t>(count)};
+  }
+
+  rvt::Sge sges[kMaxSges];
+};
 
 inline int CheckSgeList(const ibv_sge* list, int count, uint32_t limit) {
   if (static_cast<uint32_t>(count) <= limit && (list || count == 0)) return 0;
@@ -26,9 +35,11 @@ int EndPost(int error, WorkRequest* failed, WorkRequest** bad_wr) {
   return error ? errno = error : 0;
 }
 
-// Returns 0 or the errno with which posting the request would be refused, whatever the QP's state.
+// Returns 0 or the errno for a request that is wrong whatever the QP's state.
 int CheckSend(const Qp& qp, const ibv_send_wr& wr);
-// Posts a checked request. It needs the process's lock.
+// These two take a request that has passed CheckSend, and need the device's lock. The first only
+// tells whether the second would succeed, given a free slot.
+int CheckWithEngine(const Qp& qp, const ibv_send_wr& wr);
 int Submit(Qp& qp, const ibv_send_wr& wr);
 
 // The ibv_wr_* operations that a QP of this type offers, as IBV_QP_EX_WITH_* flags.
@@ -47,7 +58,8 @@ int PostReceives(Device& device, Queue& queue, uint32_t max_sge, ibv_recv_wr* wr
     for (; wr; wr = wr->next) {
       error = MemoryIsShort() ? RefuseForMemory() : CheckSgeList(wr->sg_list, wr->num_sge, max_sge);
       if (error) break;
-      const rvt::ReceiveRequest request = {wr->wr_id, SgesOf(wr->sg_list, wr->num_sge)};
+      SgeBuffer sges;
+      const rvt::ReceiveRequest request = {wr->wr_id, sges.Fill(wr->sg_list, wr->num_sge)};
       error = ErrnoOf(device.engine().PostReceive(queue, request));
       if (error) break;
     }

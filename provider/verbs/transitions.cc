@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "provider/log.h"
-#include "rvt/verbs.h"
+#include "provider/verbs/enums.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -62,17 +62,18 @@ std::optional<Masks> MasksOf(ibv_qp_type type, ibv_qp_state from, ibv_qp_state t
   if (to == IBV_QPS_RTR && from == IBV_QPS_INIT)
     return Masks{path | responder, IBV_QP_PKEY_INDEX | rights};
   if (to == IBV_QPS_RTS && from == IBV_QPS_RTR) return Masks{IBV_QP_SQ_PSN | retries, running};
-  if (to == IBV_QPS_RTS && (from == IBV_QPS_RTS || from == IBV_QPS_SQD || from == IBV_QPS_SQE)) {
-    return Masks{0, running};
-  }
+  if (to == IBV_QPS_RTS && (from == IBV_QPS_RTS || from == IBV_QPS_SQD)) return Masks{0, running};
+  if (to == IBV_QPS_RTS && from == IBV_QPS_SQE) return Masks{0, IBV_QP_CUR_STATE | rights};
   if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) return Masks{0, IBV_QP_EN_SQD_ASYNC_NOTIFY};
-  if (to == IBV_QPS_SQD && from == IBV_QPS_SQD)
-    return Masks{0, port | rights | retries | responder};
+  if (to == IBV_QPS_SQD && from == IBV_QPS_SQD) {
+    return Masks{0, IBV_QP_PKEY_INDEX | on_rc(IBV_QP_PORT) | rights | retries | responder |
+                        connected(IBV_QP_PATH_MIG_STATE)};
+  }
   return std::nullopt;
 }
 
 const char* NameOf(ibv_qp_state state) {
-  return state <= IBV_QPS_ERR ? rvt::Name(static_cast<rvt::QpState>(state)) : "an unknown state";
+  return state <= IBV_QPS_ERR ? rvt::Name(ToEngine(state)) : "an unknown state";
 }
 
 }  // namespace

@@ -162,6 +162,10 @@ int PostBatch(Qp* qp) {
     return Refuse(ENOMEM, "QP 0x%06x: the send queue has room for %u requests, not %zu",
                   qp->qp_base.qp_num, room, batch.requests.size());
   }
+  // If the first is refused, nothing has been posted yet.
+  for (size_t i = 1; i < batch.requests.size(); ++i) {
+    if (const int error = CheckWithEngine(*qp, batch.requests[i].wr)) return error;
+  }
   lock.NotePosted(batch.requests.size());
   for (const WorkBatch::Request& request : batch.requests) {
     if (const int error = Submit(*qp, request.wr)) return error;

@@ -241,6 +241,7 @@ void SendQueue::Retire(WcStatus status) {
 
 void SendQueue::DeliverHeld(Time until) {
   for (; !held_.empty() && held_.front().due <= until; held_.Recycle()) {
+    held_.front().entry.completion.time = qp_.env.clock.now();  // a CQ's times never go backwards
     qp_.Complete(*qp_.init.send_cq, held_.front().entry);
   }
   if (held_.empty()) {

@@ -36,6 +36,11 @@ def test_the_provider(host, case, usual, options):
         [*meter, "rough", case, size], ["--virtual", "--seed", 1, *options]))
 
 
+def test_deregistering_regions_in_use(host):
+    assert_linear(200, lambda size, meter: host.run(
+        [*meter, "rough", "many-deregistrations", size], ["--virtual", "--seed", 1]))
+
+
 def scenario(host, pairs, requests):
     path = host.directory / f"{pairs}x{requests}.toml"
     path.write_text("version = 1\n" + "".join(f"""

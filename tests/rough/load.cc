@@ -139,6 +139,21 @@ void ManyRequests(const std::string& count) {
   Require(target.IsAll(1));
 }
 
+// Each region is deregistered while the READ of one QP needs it.
+void ManyDeregistrations(const std::string& count) {
+  Device device;
+  std::deque<Memory> regions;
+  std::deque<End> ends;
+  for (int i = std::stoi(count); i > 0; --i) {
+    End& end = ends.emplace_back(device);
+    end.Connect(end.qp->qp_num);
+    end.MoveTo(IBV_QPS_SQD);
+    end.Post(IBV_WR_RDMA_READ, 1, regions.emplace_back(device).Sge());
+  }
+  for (Memory& region : regions) region.Deregister();
+  for (End& end : ends) Require(end.AwaitSend() == IBV_WC_WR_FLUSH_ERR);
+}
+
 void Stream(const std::string&) {
   Device device;
   Traffic traffic(device, 1 << 20);
@@ -149,9 +164,13 @@ void Stream(const std::string&) {
 }  // namespace
 
 Cases LoadCases() {
-  return {{"many-threads", ManyThreads},   {"cycle-verbs", CycleVerbs},
-          {"cycle-cm", CycleCm},           {"many-connections", ManyConnections},
-          {"many-requests", ManyRequests}, {"stream", Stream}};
+  return {{"many-threads", ManyThreads},
+          {"cycle-verbs", CycleVerbs},
+          {"cycle-cm", CycleCm},
+          {"many-connections", ManyConnections},
+          {"many-requests", ManyRequests},
+          {"stream", Stream},
+          {"many-deregistrations", ManyDeregistrations}};
 }
 
 }  // namespace softrvt::loopback

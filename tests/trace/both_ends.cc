@@ -143,6 +143,17 @@ void WaitForAThread(const std::string& manner) {
   Require(waiting.Await(waiting.pair->b.receive_cq) == IBV_WC_SUCCESS);
 }
 
+// Leaves its QPs and regions to ibv_close_device. The argument only shifts the heap.
+void CloseWithLiveObjects(const std::string& padding) {
+  std::vector<std::string> litter;
+  auto& device = *new Device;
+  for (int i = 0; i < 20; ++i) {
+    litter.emplace_back(std::stoi(padding) * (i % 3), ' ');
+    (new Pair(device))->a.PostReceive(i, (new Memory(device))->Sge());
+  }
+  Require(ibv_close_device(device.context) == 0);
+}
+
 // Says where it can be reached, and works again once its input has ended.
 void Linger(const std::string& manner) {
   Waiting waiting(manner);
@@ -161,6 +172,7 @@ int main(int argc, char** argv) {
   return RunCase(argc, argv,
                  {{"transfer", Transfer},
                   {"crash", Crash},
+                  {"close", CloseWithLiveObjects},
                   {"fork", Fork},
                   {"time-out", TimeOut},
                   {"wait-an-hour", WaitAnHour},

@@ -31,6 +31,11 @@ def test_a_seed_replays_exactly(host, manner):
         assert first.total(key) > 0
 
 
+def test_closing_with_live_objects_does_not_follow_the_heap(host):
+    traces = {run(host, "close", padding)[1] for padding in (0, 48, 1000)}
+    assert len(traces) == 1
+
+
 def test_addresses_are_regions_and_psns_count_from_the_first(host):
     records = events(run(host, "transfer", "spin")[1])
     assert next(each for each in records if each["event"] == "send")["psn"] == 0

@@ -1,7 +1,11 @@
 // Bad arguments get the errno of the manual page, and every advertised limit is real.
+#include <linux/capability.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <set>
+#include <thread>
 
 #include "tests/verbs/fixture.h"
 
@@ -9,6 +13,10 @@ namespace softrvt::verbs_test {
 namespace {
 
 using Refusals = Verbs;
+
+constexpr ibv_gid kIpv6Loopback = {.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+constexpr ibv_gid kAnotherHost = {
+    .raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 203, 0, 113, 1}};
 
 TEST_F(Refusals, PortsAndGids) {
   ibv_port_attr port = {};
@@ -23,7 +31,8 @@ TEST_F(Refusals, PortsAndGids) {
 
 TEST_F(Refusals, Registration) {
   const auto error_of = [&](void* start, size_t length, unsigned access) {
-    return ErrnoIfNull(ibv_reg_mr_iova2(pd, start, length, 0, access));
+    return ErrnoIfNull(
+        ibv_reg_mr_iova2(pd, start, length, reinterpret_cast<uintptr_t>(start), access));
   };
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_REMOTE_WRITE), EINVAL);
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
@@ -31,6 +40,11 @@ TEST_F(Refusals, Registration) {
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_RELAXED_ORDERING), 0);
   EXPECT_EQ(error_of(nullptr, 8, 0), EFAULT);
+  EXPECT_EQ(error_of(nullptr, 0, 0), EINVAL);
+  const uint64_t offset = reinterpret_cast<uintptr_t>(source()) % 4096;
+  EXPECT_EQ(ErrnoIfNull(ibv_reg_mr_iova(pd, source(), 8, offset, 0)), 0);
+  EXPECT_EQ(ErrnoIfNull(ibv_reg_mr_iova(pd, source(), 8, offset ^ 16, 0)), EINVAL);
+  EXPECT_EQ(ibv_rereg_mr(mr, 0, nullptr, nullptr, 0, 0), IBV_REREG_MR_ERR_CMD);
 
   for (const size_t size : {size_t{8192}, size_t{64} << 20}) {
     auto* pages =
@@ -100,7 +114,11 @@ TEST_F(Refusals, ModifyQpChangesNothingWhenItFails) {
   EXPECT_EQ(error_of(mask, [](auto& x) { x.min_rnr_timer = 32; }), EINVAL);
   EXPECT_EQ(error_of(mask, [](auto& x) { x.max_dest_rd_atomic = 17; }), EINVAL);
   EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr.grh.sgid_index = 200; }), EINVAL);
-  EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr.grh.dgid.raw[0] = 0x20; }), ENETUNREACH);
+  EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr.port_num = 0; }), EINVAL);
+  EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr = {.port_num = 2}; }), EINVAL);
+  EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr.grh.dgid = {}; }), EINVAL);
+  EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr.grh.dgid = kIpv6Loopback; }), EINVAL);
+  EXPECT_EQ(error_of(mask, [](auto& x) { x.ah_attr.grh.dgid = kAnotherHost; }), ENETUNREACH);
   EXPECT_EQ(Query(a).qp_state, IBV_QPS_INIT);
   EXPECT_EQ(Query(a).dest_qp_num, 0U);
   EXPECT_EQ(error_of(mask, [](auto&) {}), 0);
@@ -135,6 +153,30 @@ TEST_F(Refusals, AddressHandles) {
   EXPECT_EQ(ErrnoIfNull(ibv_create_ah(pd, &path)), EINVAL);
   path = {.port_num = 1};
   EXPECT_EQ(ErrnoIfNull(ibv_create_ah(pd, &path)), EINVAL);
+  path.is_global = 1;
+  EXPECT_EQ(ErrnoIfNull(ibv_create_ah(pd, &path)), EINVAL);
+  path.grh.dgid = kIpv6Loopback;
+  EXPECT_EQ(ErrnoIfNull(ibv_create_ah(pd, &path)), EINVAL);
+}
+
+TEST_F(Refusals, AControlledQkeyNeedsACapability) {
+  a = NewQp(QpInit(IBV_QPT_UD));
+  MoveToInit(a);
+  std::thread([&] {  // capabilities are a thread's
+    __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
+    ASSERT_EQ(syscall(SYS_capset, &header, none), 0);
+    ibv_qp_attr attributes = {.qkey = 0x80000001};
+    EXPECT_EQ(ibv_modify_qp(a, &attributes, IBV_QP_QKEY), EPERM);
+  })
+      .join();
+  EXPECT_EQ(Query(a).qkey, kQkey);
+}
+
+TEST_F(Refusals, TheChannelOfAnotherContext) {
+  ibv_context* other = ibv_open_device(context->device);
+  EXPECT_EQ(ErrnoIfNull(NewCq(1, ibv_create_comp_channel(other))), EINVAL);
+  ibv_close_device(other);
 }
 
 class Limits : public Verbs {

@@ -1,5 +1,6 @@
 // Each kind of work request and queue, between two QPs of this process.
 #include <cstring>
+#include <utility>
 
 #include "tests/verbs/fixture.h"
 
@@ -69,7 +70,8 @@ TEST_F(Transfers, Atomics) {
 TEST_F(Transfers, RegionWithAnIova) {
   ConnectPair();
   ibv_send_wr wr = Request(IBV_WR_RDMA_WRITE, 100);
-  wr.wr.rdma = {0x5010, ibv_reg_mr_iova(pd, target(), 4096, 0x5000, kAllAccess)->rkey};
+  const uint64_t iova = 0x5000 + AddressOf(target()) % 4096;
+  wr.wr.rdma = {iova + 0x10, ibv_reg_mr_iova(pd, target(), 4096, iova, kAllAccess)->rkey};
   EXPECT_EQ(Execute(a, wr), IBV_WC_SUCCESS);
   EXPECT_TRUE(Arrived(100, 0x10));
 }
@@ -156,8 +158,9 @@ class Windows : public Verbs {
     ibv_send_wr wr = Request(IBV_WR_BIND_MW, 0);
     wr.bind_mw = {window, ibv_inc_rkey(window->rkey), OverTarget()};
     EXPECT_EQ(Execute(b, wr), IBV_WC_SUCCESS);
-    EXPECT_EQ(WriteWith(wr.bind_mw.rkey), IBV_WC_SUCCESS);
-    return wr.bind_mw.rkey;
+    EXPECT_EQ(window->rkey, wr.bind_mw.rkey);
+    EXPECT_EQ(WriteWith(window->rkey), IBV_WC_SUCCESS);
+    return window->rkey;
   }
 };
 
@@ -198,6 +201,21 @@ TEST_F(Windows, Type2InvalidatedByThePeer) {
   EXPECT_EQ(WriteWith(rkey), IBV_WC_REM_ACCESS_ERR);
 }
 
+TEST_F(Windows, RC_70_Type1CannotBeInvalidated) {
+  ConnectPair();
+  ibv_mw* window = ibv_alloc_mw(pd, IBV_MW_TYPE_1);
+  ibv_mw_bind bind = {.bind_info = OverTarget()};
+  ASSERT_EQ(ibv_bind_mw(b, window, &bind), 0);
+  ASSERT_EQ(PostReceive(b), 0);
+  ibv_send_wr wr = Request(IBV_WR_SEND_WITH_INV, 8);
+  wr.invalidate_rkey = window->rkey;
+  EXPECT_EQ(Execute(a, wr), IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(Await(b->recv_cq).status, IBV_WC_LOC_ACCESS_ERR);
+  a = b = nullptr;
+  ConnectPair();
+  EXPECT_EQ(WriteWith(window->rkey), IBV_WC_SUCCESS);
+}
+
 class Extended : public Verbs {
  protected:
   void SetUp() override {
@@ -208,14 +226,15 @@ class Extended : public Verbs {
                                                IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK};
     cq = ibv_create_cq_ex(context, &cq_init);
     ASSERT_NE(cq, nullptr);
-    ibv_qp_init_attr_ex init = {
-        .send_cq = ibv_cq_ex_to_cq(cq),
-        .recv_cq = NewCq(),
-        .cap = {4, 1, 2, 1, 64},
-        .qp_type = IBV_QPT_RC,
-        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-        .pd = pd,
-        .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_ATOMIC_WRITE};
+    ibv_qp_init_attr_ex init = {.send_cq = ibv_cq_ex_to_cq(cq),
+                                .recv_cq = NewCq(),
+                                .cap = {4, 1, 2, 1, 64},
+                                .qp_type = IBV_QPT_RC,
+                                .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                .pd = pd,
+                                .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE |
+                                                  IBV_QP_EX_WITH_ATOMIC_WRITE |
+                                                  IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD};
     a = ibv_create_qp_ex(context, &init);
     ConnectPair();
     qp = ibv_qp_to_qp_ex(a);
@@ -266,10 +285,33 @@ TEST_F(Extended, FailedOrAbortedBatchPostsNothing) {
   EXPECT_EQ(ibv_wr_complete(qp), EINVAL);
   ibv_wr_start(qp);
   BuildWrite(0, 100);
+  ibv_wr_atomic_fetch_add(qp, mr->rkey, AddressOf(source()), 1);
+  ibv_wr_set_sge(qp, mr->lkey, AddressOf(target() + 4), 8);  // only the engine minds the alignment
+  EXPECT_EQ(ibv_wr_complete(qp), EINVAL);
+  ibv_wr_start(qp);
+  BuildWrite(0, 100);
   ibv_wr_abort(qp);
 
   EXPECT_EQ(Execute(a, Request(IBV_WR_RDMA_WRITE, 10)), IBV_WC_SUCCESS);
   EXPECT_TRUE(Arrived(10));
+}
+
+TEST_F(Extended, TimestampsNeverGoBackwards) {
+  ASSERT_EQ(MoveTo(a, IBV_QPS_ERR), 0);  // so that a batch is flushed at one instant
+  ibv_poll_cq_attr none = {};
+  uint64_t latest = 0;
+  for (int round = 0; round < 200; ++round) {
+    ibv_wr_start(qp);
+    for (int i = 0; i < 4; ++i) BuildWrite(0, 1);
+    ASSERT_EQ(ibv_wr_complete(qp), 0);
+    ASSERT_EQ(ibv_start_poll(cq, &none), 0);
+    do {
+      const uint64_t time = ibv_wc_read_completion_wallclock_ns(cq);
+      EXPECT_GE(time, std::exchange(latest, time));
+      EXPECT_EQ(ibv_wc_read_completion_wallclock_ns(cq), time);
+    } while (ibv_next_poll(cq) == 0);
+    ibv_end_poll(cq);
+  }
 }
 
 TEST_F(Extended, PollingReadsFieldsAndTimestamps) {
