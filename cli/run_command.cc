@@ -2,7 +2,9 @@
 
 #include "cli/launch/child.h"
 #include "cli/launch/device_options.h"
+#include "cli/launch/error.h"
 #include "cli/launch/executable.h"
+#include "cli/launch/namespaces.h"
 #include "cli/launch/outputs.h"
 #include "cli/subcommands.h"
 #include "net/fault/units.h"
@@ -13,6 +15,7 @@ namespace {
 struct Request {
   DeviceOptions options;
   std::optional<net::Range> seeds;
+  bool isolate = false;
   ProgramLine program;
 };
 
@@ -40,8 +43,8 @@ int RunSeeds(const Request& request, const topology::Settings& settings) {
       return Supervisor::Mirror(ending.status != 0 ? ending : Ending{kExitFailure});
     }
     if (ending.status != 0) {
-      std::string replay =
-          "softrvt run" + request.options.shell_words() + " --seed " + name + " --";
+      std::string replay = std::string("softrvt run") + (request.isolate ? " --isolate" : "") +
+                           request.options.shell_words() + " --seed " + name + " --";
       for (const std::string& word : request.program) replay += " " + ShellQuote(word);
       return Fail(ending.status, "seed " + name + " failed with status " +
                                      std::to_string(ending.status) + ". To repeat it:\n  " +
@@ -56,6 +59,11 @@ int RunSeeds(const Request& request, const topology::Settings& settings) {
 int Run(Request& request) {
   if (request.seeds && request.options.given().seed) {
     return Fail(kExitUsage, "--seed and --seeds exclude each other");
+  }
+  if (const std::string refusal = request.isolate ? Isolate() : ""; !refusal.empty()) {
+    return Fail(kExitLauncherFailed,
+                "--isolate cannot work: " + refusal +
+                    ". Allow them, or leave the option out.");
   }
   topology::Settings settings = request.options.Apply();
   Export(LoaderVariables(settings));
@@ -83,6 +91,8 @@ void AddRunCommand(Command program) {
                request->seeds = net::ParseRange(value);
                return request->seeds ? "" : std::string("expected ") + net::kRangeSyntax;
              });
+  run.Flag("--isolate", "Give the job a network of its own, which nothing outside can reach",
+           &request->isolate);
   run.ProgramLine(&request->program);
   run.Footer("Example:\n  softrvt run --loss 1% --seed 7 -- ib_write_bw -s 1048576");
   run.Action([request] { return Run(*request); });

@@ -1,3 +1,8 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -5,6 +10,8 @@
 
 #include "bazel/absl_strings.h"
 #include "check/waits.h"
+#include "cli/launch/error.h"
+#include "cli/launch/namespaces.h"
 #include "cli/subcommands.h"
 
 namespace softrvt::cli {
@@ -28,8 +35,32 @@ std::vector<pid_t> WithDescendants(pid_t root) {
   return family;
 }
 
+using Outcome = check::WaitsAnswer::Outcome;
+
+Outcome PrintWaits(pid_t pid) {
+  const check::WaitsAnswer answer = check::AskForWaits(pid, std::chrono::seconds(3));
+  if (answer.outcome != Outcome::kAnswered) return answer.outcome;
+  const std::string text = answer.text.empty() ? "no QP has unfinished work" : answer.text;
+  for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    absl::PrintF("pid %d: %s\n", pid, line);
+  }
+  std::fflush(stdout);
+  return answer.outcome;
+}
+
+// A process can be asked only from its own network, and there is no way back out of that.
+Outcome PrintWaitsOfIsolated(pid_t pid) {
+  std::signal(SIGCHLD, SIG_DFL);
+  const pid_t child = fork();
+  if (child == 0)
+    _exit(static_cast<int>(JoinNetworkOf(pid) ? PrintWaits(pid) : Outcome::kNoDevice));
+  int status = 0;
+  if (child < 0 || waitpid(child, &status, 0) < 0) ThrowErrno("cannot fork", kExitFailure);
+  return WIFEXITED(status) ? static_cast<Outcome>(WEXITSTATUS(status)) : Outcome::kAnswered;
+}
+
 int ShowWaits(pid_t root) {
-  using enum check::WaitsAnswer::Outcome;
+  using enum Outcome;
   const std::string name = std::to_string(root);
   if (!std::filesystem::exists("/proc/" + name)) {
     return Fail(kExitFailure, "there is no process " + name);
@@ -37,23 +68,17 @@ int ShowWaits(pid_t root) {
   int status = 0;
   bool found = false;
   for (const pid_t pid : WithDescendants(root)) {
-    const check::WaitsAnswer answer = check::AskForWaits(pid, std::chrono::seconds(3));
-    found |= answer.outcome != kNoDevice;
-    if (answer.outcome == kSilent) {
+    const Outcome outcome = SharesNetworkWith(pid) ? PrintWaits(pid) : PrintWaitsOfIsolated(pid);
+    found |= outcome != kNoDevice;
+    if (outcome == kSilent) {
       status =
           Fail(kExitFailure,
                "process " + std::to_string(pid) +
                    " does not answer: it is stopped, or is another user's, or runs with --virtual");
-    } else if (answer.outcome == kAnswered) {
-      const std::string text = answer.text.empty() ? "no QP has unfinished work" : answer.text;
-      for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
-        absl::PrintF("pid %d: %s\n", pid, line);
-      }
     }
   }
   if (found) return status;
-  return Fail(kExitFailure, "neither process " + name +
-                                " nor its descendants have made a QP in this network namespace");
+  return Fail(kExitFailure, "neither process " + name + " nor its descendants have made a QP");
 }
 
 }  // namespace
