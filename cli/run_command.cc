@@ -62,8 +62,7 @@ int Run(Request& request) {
   }
   if (const std::string refusal = request.isolate ? Isolate() : ""; !refusal.empty()) {
     return Fail(kExitLauncherFailed,
-                "--isolate cannot work: " + refusal +
-                    ". Allow them, or leave the option out.");
+                "--isolate cannot work: " + refusal + ". Allow them, or leave the option out.");
   }
   topology::Settings settings = request.options.Apply();
   Export(LoaderVariables(settings));
