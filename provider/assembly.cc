@@ -5,19 +5,18 @@
 #include <cstring>
 
 #include "check/live/attach.h"
-#include "provider/device/device.h"
-#include "provider/exit_stats.h"
 #include "provider/link/fabric/fabric_link.h"
-#include "provider/link/faulty_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
 #include "provider/log.h"
+#include "provider/process/process.h"
+#include "provider/recording.h"
+#include "provider/schedule/real_scheduler.h"
 #include "provider/shim/hooks.h"
 #include "provider/ucma/node.h"
 #include "provider/verbs/driver.h"
-#include "provider/virtual/timekeeper.h"
+#include "provider/virtual/virtual_scheduler.h"
 #include "topology/settings.h"
-#include "trace/recorder.h"
 
 namespace softrvt::provider {
 namespace {
@@ -34,31 +33,8 @@ const topology::Settings* settings;  // never destroyed: the progress thread out
 
 rvt::IpAddress OwnAddress() { return settings->address.value_or(UdpOptions().address); }
 
-class Recording final : public Component {
- public:
-  explicit Recording(std::unique_ptr<trace::Recorder> recorder) : recorder_(std::move(recorder)) {}
-  trace::Recorder& recorder() { return *recorder_; }
-
- private:
-  std::unique_ptr<trace::Recorder> recorder_;
-};
-
-// Sends the packets that faults have held back, when they are due.
-class HeldPackets final : public Component {
- public:
-  explicit HeldPackets(FaultyLink& link) : link_(link) {}
-  rvt::Time NextDeadline() const override { return link_.NextDeadline(); }
-  void RunTimers() override { link_.Send({}); }
-
- private:
-  FaultyLink& link_;
-};
-
 // Null, with errno set and the reason printed, on failure.
 std::unique_ptr<Link> MakeLink() {
-  if (settings->virtual_time) {
-    return std::make_unique<VirtualLink>(OwnAddress(), SeedOfThisProcess(settings->faults.seed));
-  }
   if (settings->link != "udp") {
     const size_t colon = settings->link.find(':');
     const std::string provider =
@@ -78,9 +54,8 @@ std::unique_ptr<Link> MakeLink() {
   return link;
 }
 
-rvt::Config MakeEngineConfig(const Link& link) {
+rvt::Config MakeEngineConfig() {
   rvt::Config config;
-  FitBudgets(link, config);
   config.min_ack_timeout = settings->min_ack_timeout.value_or(
       settings->virtual_time ? rvt::Duration() : kAckTimeoutFloor);
   config.never_give_up = settings->never_give_up;
@@ -89,50 +64,38 @@ rvt::Config MakeEngineConfig(const Link& link) {
   return config;
 }
 
-net::FaultListener* StartRecording(Device& device) {
-  if (settings->output_directory.empty()) {
-    if (const std::string lost = NeedsLauncher(*settings); !lost.empty()) Warn("%s", lost.c_str());
-    if (settings->stats_file.empty()) return nullptr;
-    auto stats = std::make_unique<ExitStats>(device.engine(), settings->stats_file);
-    return &device.Attach(std::move(stats)).fault_listener();
-  }
-  trace::Recorder::Options options = {.directory = settings->output_directory,
-                                      .capture = !settings->pcap_file.empty(),
-                                      .trace = !settings->trace_file.empty()};
-  if (settings->virtual_time) {
-    options.detail = trace::Detail::kRepeatable;
-    options.clock = [&device] { return device.link().Now().time_since_epoch(); };
-  }
-  auto recorder = trace::Recorder::Start(device.engine(), options);
-  if (recorder) return &device.Attach(std::make_unique<Recording>(std::move(recorder))).recorder();
-  Warn("this process will not be counted or traced: %s: %s", settings->output_directory.c_str(),
-       strerror(errno));
-  return nullptr;
+Device::Config MakeDeviceConfig() {
+  return {.address = OwnAddress(),
+          .engine = MakeEngineConfig(),
+          .tid = {.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed},
+          .faults = settings->faults};
 }
 
-// No other thread can see the device yet, so its lock is not needed.
-void AttachComponents(Device& device) {
-  net::FaultListener* recorder = StartRecording(device);
-  check::AttachDiagnostics(device, *settings);
-  if (auto* faults = dynamic_cast<FaultyLink*>(&device.link())) {
-    faults->SetListener(recorder);
-    device.Attach(std::make_unique<HeldPackets>(*faults));
-  }
+std::unique_ptr<Process> BuildVirtualProcess() {
+  auto owned = std::make_unique<VirtualScheduler>(SeedOfThisProcess(settings->faults.seed));
+  VirtualScheduler& scheduler = *owned;
+  auto process = std::make_unique<Process>(std::move(owned));
+  Device& device = process->AddDevice(MakeDeviceConfig(),
+                                      std::make_unique<VirtualLink>(OwnAddress(), scheduler));
+  scheduler.Drive(device, static_cast<VirtualLink&>(device.link()));
+  return process;
 }
 
-std::unique_ptr<Device> BuildDevice() {
+std::unique_ptr<Process> BuildRealProcess() {
+  auto process = std::make_unique<Process>(std::make_unique<RealScheduler>());
   std::unique_ptr<Link> link = MakeLink();
   if (!link) return nullptr;
-  auto* virtual_link = dynamic_cast<VirtualLink*>(link.get());
-  if (!settings->faults.empty())
-    link = std::make_unique<FaultyLink>(std::move(link), settings->faults);
-  const rvt::Config config = MakeEngineConfig(*link);
-  auto device = std::make_unique<Device>(
-      std::move(link), OwnAddress(), config,
-      tid::Config{.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed});
-  AttachComponents(*device);
-  if (virtual_link) device->Attach(std::make_unique<Timekeeper>(*device, *virtual_link));
-  return device;
+  process->AddDevice(MakeDeviceConfig(), std::move(link));
+  return process;
+}
+
+std::unique_ptr<Process> BuildProcess() {
+  std::unique_ptr<Process> process =
+      settings->virtual_time ? BuildVirtualProcess() : BuildRealProcess();
+  if (!process) return nullptr;
+  StartRecording(*process, *settings);
+  check::AttachDiagnostics(*process, *settings);
+  return process;
 }
 
 // pthread_cancel unwinds our frames with the system's unwinder, which calls into the copy that is
@@ -152,7 +115,7 @@ void PrimeUnwinder() {
   PrimeUnwinder();
   ExplainRefusals(settings->verbose);
   if (settings->virtual_time) InterceptWaits();
-  Device::Install(BuildDevice);
+  Process::Install(BuildProcess);
   ucma::RegisterNode(settings->never_give_up);
   verbs::RegisterDevice(settings->allow_untested_rdma_core);
 }

@@ -28,7 +28,7 @@ std::optional<std::string> ClaimStem(const std::string& directory) {
 
 }  // namespace
 
-std::unique_ptr<Recorder> Recorder::Start(rvt::Engine& engine, const Options& options) {
+std::unique_ptr<Recorder> Recorder::Start(const Options& options) {
   const std::optional<std::string> stem = ClaimStem(options.directory);
   if (!stem) return nullptr;
   if (options.capture && !CreateEmpty(*stem + kCaptureSuffix)) return nullptr;
@@ -40,31 +40,40 @@ std::unique_ptr<Recorder> Recorder::Start(rvt::Engine& engine, const Options& op
   file->start_ns = WallClock().count();
   file->pid = getpid();
 
-  using enum rvt::Topic;
-  std::unique_ptr<Recorder> recorder(new Recorder(file));
-  engine.Subscribe(recorder->counter_, {kPackets, kRecovery});
+  std::unique_ptr<Recorder> recorder(new Recorder(options, file));
   if (options.capture) {
-    Sink& sink = recorder->capture_sink_.emplace(*stem + kCaptureSuffix);
-    engine.Subscribe(recorder->capture_.emplace(sink, options.clock), {kPackets});
+    recorder->capture_.emplace(recorder->capture_sink_.emplace(*stem + kCaptureSuffix),
+                               options.clock);
   }
-  if (options.trace) {
-    std::string host = file->program;
-    if (options.detail == Detail::kFull) host += "[" + std::to_string(file->pid) + "]";
-    Sink& sink = recorder->trace_sink_.emplace(*stem + kTraceSuffix);
-    WriteTraceHeader(sink);
-    recorder->writer_.emplace(sink, options.clock, host, options.detail).Watch(engine);
-  }
+  if (options.trace) WriteTraceHeader(recorder->trace_sink_.emplace(*stem + kTraceSuffix));
   return recorder;
 }
 
-Recorder::Recorder(CountersFile* file) : file_(file), counter_(file->counters) {}
+Recorder::Recorder(const Options& options, CountersFile* file)
+    : options_(options), file_(file), counter_(file->counters) {}
 
 Recorder::~Recorder() { munmap(file_, sizeof *file_); }
 
-void Recorder::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
-  counter_.OnFault(packet, fault);
-  if (fault.rule >= 0 && fault.rule < int{kWatchedRules}) file_->fired_rules[fault.rule] = true;
-  if (writer_) writer_->OnFault(packet, fault);
+net::FaultListener& Recorder::Watch(rvt::Engine& engine) {
+  using enum rvt::Topic;
+  std::string name = file_->program;
+  if (options_.detail == Detail::kFull) name += "[" + std::to_string(file_->pid) + "]";
+  if (!devices_.empty()) name += "/softrvt" + std::to_string(devices_.size());
+  Device& device = devices_.emplace_back(*this);
+  engine.Subscribe(counter_, {kPackets, kRecovery});
+  if (capture_) engine.Subscribe(*capture_, {kPackets});
+  if (trace_sink_) {
+    device.writer.emplace(*trace_sink_, options_.clock, name, options_.detail).Watch(engine);
+  }
+  return device;
+}
+
+void Recorder::Device::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
+  recorder.counter_.OnFault(packet, fault);
+  if (fault.rule >= 0 && fault.rule < int{kWatchedRules}) {
+    recorder.file_->fired_rules[fault.rule] = true;
+  }
+  if (writer) writer->OnFault(packet, fault);
 }
 
 }  // namespace softrvt::trace

@@ -1,6 +1,7 @@
 // Records one live process into files that outlast a crash. trace/collect.h gathers them.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <optional>
 
@@ -14,7 +15,7 @@ namespace softrvt::trace {
 struct CountersFile;
 
 // A forked child needs a Recorder of its own, and may destroy or leak its parent's.
-class Recorder final : public net::FaultListener {
+class Recorder {
  public:
   struct Options {
     std::string directory;
@@ -24,21 +25,32 @@ class Recorder final : public net::FaultListener {
     Clock clock = WallClock;
   };
 
-  // Subscribes to `engine`, which it must outlive. Null, with errno set, if a file cannot be made.
-  static std::unique_ptr<Recorder> Start(rvt::Engine& engine, const Options& options);
-  ~Recorder() override;
+  // Null, with errno set, if a file cannot be made.
+  static std::unique_ptr<Recorder> Start(const Options& options);
+  ~Recorder();
 
-  void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
+  // Subscribes to the engine of the next device, which it must outlive. The result records that
+  // device's faults.
+  net::FaultListener& Watch(rvt::Engine& engine);
 
  private:
-  explicit Recorder(CountersFile* file);
+  struct Device final : net::FaultListener {
+    explicit Device(Recorder& recorder) : recorder(recorder) {}
+    void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
 
+    Recorder& recorder;
+    std::optional<Writer> writer;
+  };
+
+  Recorder(const Options& options, CountersFile* file);
+
+  Options options_;
   CountersFile* file_;  // mapped
   Counter counter_;
   std::optional<MappedSink> capture_sink_;
   std::optional<Capture> capture_;
   std::optional<MappedSink> trace_sink_;
-  std::optional<Writer> writer_;
+  std::list<Device> devices_;
 };
 
 }  // namespace softrvt::trace

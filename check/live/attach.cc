@@ -9,6 +9,7 @@
 #include "check/live/checker.h"
 #include "check/waits.h"
 #include "provider/log.h"
+#include "provider/shim/private_fd.h"
 
 namespace softrvt::check {
 namespace {
@@ -83,23 +84,30 @@ class ProblemLog final : public provider::Component, public rvt::Observer {
   std::tuple<rvt::Qpn, uint64_t, std::string> last_said_;
 };
 
-class WaitsComponent final : public provider::Component, public rvt::Observer {
+// Answers `softrvt waits`.
+class WaitsServer final : public rvt::Observer {
  public:
-  explicit WaitsComponent(Device& device) : device_(device) {}
+  explicit WaitsServer(provider::Process& process) : process_(process) {}
 
-  // Until then there is nothing to tell, and the process should not be given a thread.
+  // Until then there is nothing to tell.
   void OnQpCreated(const rvt::QpInit&) override {
     if (std::exchange(tried_, true)) return;
     socket_.Reset(OpenWaitsSocket());
-    if (socket_.valid() && device_.Watch(socket_, *this) != 0) socket_.Reset();
-  }
-
-  void OnReadable() override {
-    AnswerWaitsQuery(socket_.get(), [this] { return device_.engine().DescribeWaits(); });
+    const auto answer = [this] { AnswerWaitsQuery(socket_.get(), [this] { return Describe(); }); };
+    if (socket_.valid() &&
+        process_.scheduler().Watch(socket_.get(), provider::Scheduler::Trigger::kLevel, answer)) {
+      socket_.Reset();
+    }
   }
 
  private:
-  Device& device_;
+  std::string Describe() const {
+    std::string text;
+    for (const auto& device : process_.devices()) text += device->engine().DescribeWaits();
+    return text;
+  }
+
+  provider::Process& process_;
   shim::PrivateFd socket_;
   bool tried_ = false;
 };
@@ -112,14 +120,16 @@ rvt::Duration SendCompletionDelay(const topology::Settings& settings) {
                                                   : 0);
 }
 
-void AttachDiagnostics(Device& device, const topology::Settings& settings) {
-  if (settings.check) device.Attach(std::make_unique<CheckComponent>(device, settings));
-  if (settings.verbose) {
-    device.engine().Subscribe(device.Attach(std::make_unique<ProblemLog>()),
-                              {rvt::Topic::kProblems, rvt::Topic::kWork});
+void AttachDiagnostics(provider::Process& process, const topology::Settings& settings) {
+  WaitsServer& waits = process.Attach(std::make_unique<WaitsServer>(process));
+  for (const auto& device : process.devices()) {
+    if (settings.check) device->Attach(std::make_unique<CheckComponent>(*device, settings));
+    if (settings.verbose) {
+      device->engine().Subscribe(device->Attach(std::make_unique<ProblemLog>()),
+                                 {rvt::Topic::kProblems, rvt::Topic::kWork});
+    }
+    device->engine().Subscribe(waits, {rvt::Topic::kQps});
   }
-  device.engine().Subscribe(device.Attach(std::make_unique<WaitsComponent>(device)),
-                            {rvt::Topic::kQps});
 }
 
 }  // namespace softrvt::check

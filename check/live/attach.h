@@ -1,7 +1,7 @@
 // Adds to a device what helps a user find out what went wrong: --check, -v and `softrvt waits`.
 #pragma once
 
-#include "provider/device/device.h"
+#include "provider/process/process.h"
 #include "topology/settings.h"
 
 namespace softrvt::check {
@@ -9,6 +9,6 @@ namespace softrvt::check {
 // For rvt::Config::send_completion_delay.
 rvt::Duration SendCompletionDelay(const topology::Settings& settings);
 
-void AttachDiagnostics(provider::Device& device, const topology::Settings& settings);
+void AttachDiagnostics(provider::Process& process, const topology::Settings& settings);
 
 }  // namespace softrvt::check

@@ -6,7 +6,7 @@
 
 namespace softrvt::provider {
 
-// Every method is called with the process's lock held. To follow the engine's events, a component
+// Every method is called with the scheduler's lock held. To follow the engine's events, a component
 // also subscribes an rvt::Observer. A forked child abandons its parent's components, without
 // destroying or calling them, and builds new ones if it uses the device.
 class Component {
@@ -17,15 +17,12 @@ class Component {
   virtual void RunTimers() {}  // once NextDeadline() has come; engine().now() is the time
 
   virtual void OnUnreachable(const rvt::Route&, rvt::Bytes /*start*/) {}  // see PacketSink
-  virtual void OnReadable() {}                                            // see Device::Watch
 
   // A QP is about to be connected along `path`. A component that refuses has said why.
   virtual bool AcceptsPeer(rvt::Qpn, const rvt::QpAttributes& /*path*/) { return true; }
 
   // The process is exiting. Farewell ACKs are already queued, and what this queues is sent too.
   virtual void OnExit() {}
-  // The last packet has left: the time to flush files.
-  virtual void OnStopped() {}
 };
 
 }  // namespace softrvt::provider

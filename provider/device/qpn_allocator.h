@@ -1,26 +1,28 @@
 // Hands out QPNs in blocks of 256, each named after the port that serves it.
 #pragma once
 
+#include <cstddef>
 #include <deque>
+#include <optional>
 #include <set>
 
-#include "provider/link/link.h"
+#include "rvt/types.h"
 
 namespace softrvt::provider {
 
 class QpnAllocator {
  public:
-  QpnAllocator(Link& link, bool standard_roce) : link_(link), standard_roce_(standard_roce) {}
+  // Whether the block's QPNs are ordinary ones, and not yet taken.
+  bool CanUse(uint16_t block) const;
+  // `first` says where in the block to start.
+  void AddBlock(uint16_t block, uint64_t first);
+  // If so, a freed QPN would come round again before its old packets had died.
+  bool runs_low() const;
 
-  int Allocate(rvt::Qpn& qpn);  // returns 0 or an errno
-  // A freed QPN is reused last, so that its old packets have died by then.
-  void Free(rvt::Qpn qpn) { free_.push_back(qpn); }
+  std::optional<rvt::Qpn> Allocate();
+  void Free(rvt::Qpn qpn);  // it is reused last
 
  private:
-  int OpenBlock();  // returns its number, or a negated errno
-
-  Link& link_;
-  bool standard_roce_;
   std::set<uint16_t> blocks_;
   std::deque<rvt::Qpn> free_;
 };

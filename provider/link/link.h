@@ -14,7 +14,13 @@ class PacketSink {
   virtual void OnUnreachable(const rvt::Route& route, rvt::Bytes start) = 0;
 };
 
-// A link has one address and any number of ports. It is called with the process's lock held.
+struct LinkCapabilities {
+  size_t max_packet_bytes = 0;      // the longest, from the BTH to the ICRC, that is carried whole
+  bool fragments = false;           // whether a longer one still arrives
+  size_t receive_buffer_bytes = 0;  // what one port can hold unread, as the kernel counts it
+};
+
+// A link has one address and any number of ports. It is called with the scheduler's lock held.
 class Link {
  public:
   virtual ~Link() = default;
@@ -31,29 +37,9 @@ class Link {
   // The sink may call any other method.
   virtual bool Receive(PacketSink& sink) = 0;
 
-  // Polls readable while Receive has something to do. It is -1 on a link that keeps virtual time,
-  // for which no progress thread is started.
+  // Polls readable while Receive has something to do, or is -1. It may change with the open ports.
   virtual int descriptor() const = 0;
-  // Names a port that will never close, and may be busy. The first one may get a descriptor of its
-  // own, which whoever waits must then watch as well.
-  virtual void Favour(uint16_t /*port*/) {}
-  virtual int favourite_descriptor() const { return -1; }
-
-  // The longest packet, from the BTH to the ICRC, that is carried whole.
-  virtual size_t max_packet_bytes() const = 0;
-  // Whether a longer one still arrives, in fragments.
-  virtual bool fragments() const { return false; }
-  // Whether packets of one route and size, and a shorter one after them, arrive together.
-  virtual bool joins_runs() const { return false; }
-  // What one port can hold unread, as the kernel counts it.
-  virtual size_t receive_buffer_bytes() const = 0;
-
-  // CLOCK_MONOTONIC and the kernel's randomness, unless the link is virtual.
-  virtual rvt::Time Now();
-  virtual uint64_t Random();
-  // The program found a CQ empty and nothing is left to do before `deadline`, which may be kNever.
-  // A virtual link moves its clock.
-  virtual void OnIdle(rvt::Time /*deadline*/) {}
+  virtual LinkCapabilities capabilities() const = 0;
 };
 
 }  // namespace softrvt::provider

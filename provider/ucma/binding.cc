@@ -30,7 +30,7 @@ rvt::IpAddress LoopbackOf(sa_family_t family) {
 int Service::StartManager() {
   if (manager_) return 0;
   const Addressing& addressing = device_.addressing();
-  const int port = device_.OpenPort(addressing.standard_roce() ? rvt::kRocePort : 0);
+  const int port = device_.HomePort();
   if (port < 0) return -port;
   const bool virtual_time = device_.link().descriptor() < 0;  // one process, so no peer dies
   manager_.emplace(

@@ -115,7 +115,7 @@ bool Service::TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& respo
     Find(response.id)->channel = &channel;
   } else if (EventType{response.event} == EventType::kDisconnected) {
     // The peer's last ACK left before its DREQ, but may still wait in another of our sockets.
-    for (int round = 0; round < kMaxDrainRounds && device_.Progress(); ++round) {
+    for (int round = 0; round < kMaxDrainRounds && device_.Pump(); ++round) {
     }
   }
   return true;

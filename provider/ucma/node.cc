@@ -11,6 +11,7 @@
 #include <new>
 
 #include "provider/log.h"
+#include "provider/process/process.h"
 #include "provider/shim/hooks.h"
 #include "provider/ucma/service.h"
 
@@ -53,8 +54,7 @@ class File final : public shim::OpenFile {
         fd, {static_cast<const uint8_t*>(bytes) + sizeof header, header.in}, header.out};
     int error = 0;
     try {
-      error =
-          header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? GetEvent(call) : Dispatch(header.cmd, call);
+      error = header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? GetEvent(call) : Serve(header.cmd, call);
     } catch (const std::bad_alloc&) {
       error = ENOMEM;
     }
@@ -65,12 +65,19 @@ class File final : public shim::OpenFile {
     if (device_.inherited()) return;
     const Device::Lock lock(device_);
     service_.DestroyAll(channel_);
+    device_.Send();
     delete this;
   }
 
  private:
-  int Dispatch(uint32_t command, const Call& call) {
+  int Serve(uint32_t command, const Call& call) {
     const Device::Lock lock(device_);
+    const int error = Dispatch(command, call);
+    device_.Send();
+    return error;
+  }
+
+  int Dispatch(uint32_t command, const Call& call) {
     switch (command) {
       case RDMA_USER_CM_CMD_CREATE_ID:
         return Create(call);
@@ -175,7 +182,7 @@ class File final : public shim::OpenFile {
         if (shim::Find()->FileOf(call.fd) == this) entry.fd = call.fd;
         rdma_ucm_event_resp response;
         if (service_.TakeEvent(channel_, entry.fd, response)) return call.Reply(address, response);
-        if (blocking) device_.HandOver();
+        if (blocking) device_.scheduler().HandOver();
         virtual_time = device_.link().descriptor() < 0;
       }
       // There is no progress thread then. The shim's poll() moves the clock and finds deadlocks.
@@ -202,11 +209,14 @@ class Node final : public shim::DeviceNode {
   bool never_give_up = false;
 
   int Open(shim::OpenFile*& file) override try {
-    Device* device = Device::Get();
-    if (!device) return -errno;
+    Process* process = Process::Get();
+    if (!process) return -errno;
+    Device* device = process->devices().front().get();
     const Device::Lock lock(*device);
-    Service* service = device->Find<Service>();
-    if (!service) service = &device->Attach(std::make_unique<Service>(*device, never_give_up));
+    Service** found = process->Find<Service*>();
+    Service* service = found ? *found
+                             : process->Attach(std::make_unique<Service*>(&device->Attach(
+                                   std::make_unique<Service>(*device, never_give_up))));
     auto opened = std::make_unique<File>(*device, *service);
     const int fd = opened->channel().Open();
     if (fd >= 0) file = opened.release();

@@ -86,7 +86,7 @@ class Service final : public Component, private rvt::cm::Client {
   void RunTimers() override { manager_->RunTimers(); }
   void OnUnreachable(const rvt::Route& route, rvt::Bytes start) override;
   void OnExit() override;
-  uint64_t Random() override { return device_.link().Random(); }
+  uint64_t Random() override { return device_.scheduler().Random(); }
 
   // binding.cc
   int StartManager();

@@ -83,7 +83,7 @@ ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
   state->gids = ReadGids(*handle);
   ibv_context* context = abi::NewContext(handle, command_fd, operations);
   if (!context) return nullptr;
-  if (Device::Get()) {
+  if (state->device()) {
     state->async_events = EventQueue::Create(EventQueue::Kind::kAsync, context->async_fd);
   }
   if (!state->async_events) {
@@ -100,13 +100,14 @@ ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
 void CloseDevice(ibv_context* context) {
   const std::unique_ptr<Context> state(&Context::Of(context));
   const bool in_use = std::ranges::any_of(state->resources, [](auto& all) { return !all.empty(); });
-  if (Device* device = in_use ? Device::Get() : nullptr) {
+  if (Device* device = in_use ? state->device() : nullptr) {
     const Device::Lock lock(*device);
     for (const auto& all : state->resources) {
       for (const auto& [ordinal, resource] : all) {
         if (resource->device == device) resource->Retire();
       }
     }
+    device->Send();
   }
   abi::DeleteContext(context);
 }
@@ -166,7 +167,7 @@ int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
 
 int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
   if (port != kPort) return Refuse(EINVAL, "ibv_query_port: there is no port %u", port);
-  Device* device = Device::Get();
+  Device* device = Context::Of(context).device();
   if (!device) return errno;
   constexpr uint8_t kWidth1x = 1, kSpeed25Gbit = 32, kLinkUp = 5;
   *attributes = {
@@ -187,9 +188,9 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
   return 0;
 }
 
-int QueryClock(ibv_context*, ibv_values_ex* values) {
+int QueryClock(ibv_context* context, ibv_values_ex* values) {
   if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) return EINVAL;
-  Device* device = Device::Get();
+  Device* device = Context::Of(context).device();
   if (!device) return errno;
   const Device::Lock lock(*device);
   // As on adapters, the raw count of ticks is all in tv_nsec.

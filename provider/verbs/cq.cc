@@ -205,7 +205,8 @@ int Arm(ibv_cq* handle, int solicited_only) {
   const Device::Lock lock(*cq.device);
   cq.device->engine().ArmCq(*cq.queue,
                             solicited_only ? rvt::Notify::kSolicited : rvt::Notify::kAny);
-  cq.device->HandOver();
+  cq.device->Send();
+  cq.device->scheduler().HandOver();
   return 0;
 }
 

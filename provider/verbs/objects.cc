@@ -9,6 +9,11 @@ int RefuseAtLimit(uint32_t limit, const char* name) {
 
 }  // namespace
 
+Device* Context::device() const {
+  Process* process = Process::Get();
+  return process ? process->devices()[device_index].get() : nullptr;
+}
+
 int Context::Admit(Kind kind) {
   constexpr std::pair<uint32_t, const char*> kLimits[kKinds] = {{kMaxQps, "max_qp"},
                                                                 {kMaxMws, "max_mw"},
@@ -55,18 +60,19 @@ int RefuseInherited() {
 }
 
 void RefillAfterRead(EventQueue& queue) {
-  if (Device* device = queue.has_backlog() ? Device::Get() : nullptr) {
-    const Device::Lock lock(*device);
+  if (Process* process = queue.has_backlog() ? Process::Get() : nullptr) {
+    const Scheduler::Lock lock(process->scheduler());
     queue.Refill();
   }
 }
 
 int Unlist(ibv_context* context, Kind kind, Resource& resource) {
-  Device* device = Device::Get();
+  Device* device = Context::Of(context).device();
   if (!device) return errno;
   const Device::Lock lock(*device);
   if (const int error = resource.device == device ? resource.Retire() : 0) return errno = error;
   Context::Of(context).all(kind).erase(resource.ordinal);
+  device->Send();  // a QP leaves a last ACK
   return 0;
 }
 

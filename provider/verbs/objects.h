@@ -7,8 +7,8 @@
 #include <map>
 
 #include "provider/abi/abi.h"
-#include "provider/device/device.h"
 #include "provider/log.h"
+#include "provider/process/process.h"
 #include "provider/verbs/enums.h"
 #include "provider/verbs/event_queue.h"
 #include "provider/verbs/limits.h"
@@ -35,11 +35,15 @@ using Resources = std::map<uint64_t, Resource*>;  // by ordinal, so that closing
 struct Context {
   static Context& Of(ibv_context* context) { return *static_cast<Context*>(abi::DataOf(context)); }
 
+  // This process's own, also in a forked child. Null, with errno set, if it cannot be built.
+  Device* device() const;
+
   // Checks that there is room for one more, before it is made. Returns 0 or an errno.
   int Admit(Kind kind);
   void List(Kind kind, Resource& resource);
   Resources& all(Kind kind) { return resources[static_cast<size_t>(kind)]; }
 
+  size_t device_index = 0;
   std::shared_ptr<EventQueue> async_events;
   std::vector<rvt::IpAddress> gids;  // an unused slot is all zeros
   std::atomic<uint32_t> pds = 0;
@@ -209,7 +213,7 @@ bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_nam
 template <typename Object, typename AddToEngine>
 Object* Create(ibv_context* context, Kind kind, std::unique_ptr<Object> object,
                AddToEngine add_to_engine) {
-  object->device = Device::Get();
+  object->device = Context::Of(context).device();
   if (!object->device) return nullptr;
   int error = 0;
   {

@@ -36,7 +36,7 @@ ibv_ah* CreateAh(ibv_pd* pd, ibv_ah_attr* given) {
     }
     return Fail(EINVAL);
   }
-  Device* device = Device::Get();
+  Device* device = Context::Of(pd->context).device();
   auto ah = std::make_unique<Ah>(pd);
   if (!device || Resolve(pd->context, *device, *given, ah->path) != 0) return nullptr;
   return TakeOne(Context::Of(pd->context).ahs, kMaxAhs, "max_ah") ? ah.release() : nullptr;

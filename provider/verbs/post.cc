@@ -138,14 +138,14 @@ int PostSends(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   if (qp.device->inherited()) return EndPost(RefuseInherited(), wr, bad_wr);
   int error = 0;
   {
-    Device::Lock lock(*qp.device);
+    const Device::Lock lock(*qp.device);
     size_t posted = 0;
     for (; wr; wr = wr->next, ++posted) {
       error = CheckSend(qp, *wr);
       if (!error) error = Submit(qp, *wr);
       if (error) break;
     }
-    lock.NotePosted(posted);
+    qp.device->SendPosted(posted);
   }
   return EndPost(error, wr, bad_wr);
 }
@@ -166,8 +166,9 @@ int BindMw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   ibv_send_wr wr = {.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
   const Device::Lock lock(*qp.device);
-  const int error = Submit(qp, wr);
-  return error ? errno = error : 0;
+  if (const int error = Submit(qp, wr)) return errno = error;
+  qp.device->SendPosted(1);
+  return 0;
 }
 
 }  // namespace

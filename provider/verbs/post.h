@@ -53,8 +53,7 @@ int PostReceives(Device& device, Queue& queue, uint32_t max_sge, ibv_recv_wr* wr
   if (device.inherited()) {
     error = RefuseInherited();
   } else {
-    Device::Lock lock(device);
-    lock.HoldOutput();  // a program often replaces its receive just before it replies
+    const Device::Lock lock(device);
     for (; wr; wr = wr->next) {
       error = MemoryIsShort() ? RefuseForMemory() : CheckSgeList(wr->sg_list, wr->num_sge, max_sge);
       if (error) break;

@@ -92,6 +92,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
     qp.path = {};
     device.engine().PurgeCompletions(*qp.queue);
   }
+  device.Send();
   return 0;
 }
 

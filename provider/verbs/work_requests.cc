@@ -155,7 +155,7 @@ int PostBatch(Qp* qp) {
   for (const WorkBatch::Request& request : batch.requests) {
     if (const int error = CheckSend(*qp, request.wr)) return error;
   }
-  Device::Lock lock(*qp->device);
+  const Device::Lock lock(*qp->device);
   // With no room at all the engine refuses the first request, and can tell why.
   const uint32_t room = qp->device->engine().FreeSendSlots(*qp->queue);
   if (room > 0 && room < batch.requests.size()) {
@@ -166,10 +166,10 @@ int PostBatch(Qp* qp) {
   for (size_t i = 1; i < batch.requests.size(); ++i) {
     if (const int error = CheckWithEngine(*qp, batch.requests[i].wr)) return error;
   }
-  lock.NotePosted(batch.requests.size());
   for (const WorkBatch::Request& request : batch.requests) {
     if (const int error = Submit(*qp, request.wr)) return error;
   }
+  qp->device->SendPosted(batch.requests.size());
   return 0;
 }
 

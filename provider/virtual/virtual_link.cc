@@ -20,14 +20,14 @@ void WarnOfOutsider(const std::string& peer) {
        peer.c_str());
 }
 
-VirtualLink::VirtualLink(const rvt::IpAddress& address, uint64_t seed)
-    : address_(address), random_(seed), host_(network_.AddHost(address, {})) {
+VirtualLink::VirtualLink(const rvt::IpAddress& address, Scheduler& scheduler)
+    : address_(address), scheduler_(scheduler), host_(network_.AddHost(address, {})) {
   network_.SetLink(host_, host_, {.queue_bytes = kQueueBytes});
 }
 
 int VirtualLink::OpenPort(uint16_t port) {
   if (port == 0) {
-    const uint32_t start = random_.Below(kFreePorts);
+    const uint32_t start = scheduler_.Random() % kFreePorts;
     for (uint32_t i = 0; i < kFreePorts && (port == 0 || open_ports_.contains(port)); ++i) {
       port = kFirstFreePort + (start + i) % kFreePorts;
     }
@@ -38,11 +38,11 @@ int VirtualLink::OpenPort(uint16_t port) {
 
 void VirtualLink::Send(std::span<const rvt::OutgoingPacket> packets) {
   outgoing_.assign(packets.begin(), packets.end());
-  network_.Send(host_, outgoing_, now_);
+  network_.Send(host_, outgoing_, scheduler_.Now());
 }
 
 bool VirtualLink::Receive(PacketSink& sink) {
-  const std::span<const rvt::IncomingPacket> arrived = network_.Deliver(host_, now_);
+  const std::span<const rvt::IncomingPacket> arrived = network_.Deliver(host_, scheduler_.Now());
   for (const rvt::IncomingPacket& packet : arrived) {
     const rvt::Endpoint& peer = packet.route.destination;
     if (peer.ip == address_ && open_ports_.contains(peer.port)) {

@@ -98,8 +98,10 @@ class FabricLink final : public Link {
   void Drain() override;
   bool Receive(PacketSink& sink) override;
   int descriptor() const override { return descriptor_; }
-  size_t max_packet_bytes() const override { return info_->ep_attr->max_msg_size - kPrefixBytes; }
-  size_t receive_buffer_bytes() const override { return kReceiveBufferBytes; }
+  LinkCapabilities capabilities() const override {
+    return {.max_packet_bytes = info_->ep_attr->max_msg_size - kPrefixBytes,
+            .receive_buffer_bytes = kReceiveBufferBytes};
+  }
 
  private:
   int FindProvider(const std::string& provider);
@@ -236,13 +238,15 @@ void FabricLink::ReapSends() {
 }
 
 void FabricLink::Drain() {
-  const rvt::Time end = Now() + kDrainPatience;
-  for (ReapSends(); free_sends_.size() < kSendsInFlight && Now() < end; ReapSends()) usleep(100);
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point end = Clock::now() + kDrainPatience;
+  for (ReapSends(); free_sends_.size() < kSendsInFlight && Clock::now() < end; ReapSends())
+    usleep(100);
 }
 
 // False if it is worth trying again once some sends have finished.
 bool FabricLink::TrySend(fid_ep* endpoint, fi_addr_t peer, const rvt::OutgoingPacket& packet) {
-  if (packet.bytes.size() > max_packet_bytes()) return true;
+  if (packet.bytes.size() > capabilities().max_packet_bytes) return true;
   if (free_sends_.empty()) return false;
   Message& message = *free_sends_.back();
   std::ranges::copy(packet.route.source.ip.bytes, message.bytes);

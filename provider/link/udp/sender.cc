@@ -52,12 +52,12 @@ size_t LengthOfRun(std::span<const rvt::OutgoingPacket> packets) {
   return length;
 }
 
-bool UdpSender::Send(Socket socket, std::span<const rvt::OutgoingPacket> packets) {
+bool UdpSender::Send(int socket, std::span<const rvt::OutgoingPacket> packets) {
   const rvt::Bytes datagram = OneDatagram(packets);
   if (datagram.empty()) return SendRuns(socket, packets);
   const SocketAddress to = SocketAddress::Of(packets.front().route.destination, options_.scope);
-  if (syscall(SYS_sendto, socket.descriptor, datagram.data(), datagram.size(), MSG_DONTWAIT,
-              socket.connected ? nullptr : &to.any, to.size()) >= 0) {
+  if (syscall(SYS_sendto, socket, datagram.data(), datagram.size(), MSG_DONTWAIT, &to.any,
+              to.size()) >= 0) {
     return true;
   }
   SendRuns(socket, packets);  // which knows what to do about each error
@@ -70,14 +70,14 @@ rvt::Bytes UdpSender::OneDatagram(std::span<const rvt::OutgoingPacket> packets) 
   return shared.size() <= options_.max_segment_bytes ? shared : rvt::Bytes();
 }
 
-bool UdpSender::SendRuns(Socket socket, std::span<const rvt::OutgoingPacket> packets) {
+bool UdpSender::SendRuns(int socket, std::span<const rvt::OutgoingPacket> packets) {
   bool clean = true;
   bool segment = options_.segmentation;
   bool retried = false;
   while (!packets.empty()) {
-    const size_t count = Prepare(packets, segment, socket.connected);
+    const size_t count = Prepare(packets, segment);
     ToggleIpIds(count);
-    const int sent = SendMessages(socket.descriptor, std::span(headers_).first(count));
+    const int sent = SendMessages(socket, std::span(headers_).first(count));
     ToggleIpIds(count);
     for (int i = 0; i < sent; ++i) packets = packets.subspan(messages_[i].packets.size());
     if (sent == static_cast<int>(count)) continue;
@@ -86,7 +86,7 @@ bool UdpSender::SendRuns(Socket socket, std::span<const rvt::OutgoingPacket> pac
     if (sent > 0) {
       retried = false;
     } else if (errno == EAGAIN) {
-      if (!WaitForRoom(socket.descriptor)) break;
+      if (!WaitForRoom(socket)) break;
     } else if (!retried) {
       retried = true;  // the error may be an ICMP report about an earlier packet
     } else if (messages_[0].packets.size() > 1) {
@@ -101,8 +101,7 @@ bool UdpSender::SendRuns(Socket socket, std::span<const rvt::OutgoingPacket> pac
   return clean;
 }
 
-size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment,
-                          bool connected) {
+size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment) {
   packets = packets.first(std::min(packets.size(), kMaxPackets));
   iovec* next_piece = pieces_.data();
   size_t count = 0;
@@ -124,7 +123,7 @@ size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool seg
     }
 
     msghdr& header = headers_[count].msg_hdr;
-    header = {connected ? nullptr : &message.destination, message.destination.size(), first_piece,
+    header = {&message.destination, message.destination.size(), first_piece,
               static_cast<size_t>(next_piece - first_piece)};
     if (message.packets.size() > 1) {
       header.msg_control = message.control;

@@ -23,14 +23,8 @@ class UdpSender {
   };
   explicit UdpSender(const Options& options) : options_(options) {}
 
-  bool segments() const { return options_.segmentation; }
-
-  struct Socket {
-    int descriptor;
-    bool connected = false;  // to the destination of every packet
-  };
   // Returns false if the socket reported an error, which may have left a report in its error queue.
-  bool Send(Socket socket, std::span<const rvt::OutgoingPacket> packets);
+  bool Send(int socket, std::span<const rvt::OutgoingPacket> packets);
 
  private:
   static constexpr size_t kMaxMessages = 64;
@@ -39,12 +33,12 @@ class UdpSender {
   struct Message {
     std::span<const rvt::OutgoingPacket> packets;
     SocketAddress destination;
-    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(uint16_t))];
+    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(uint16_t))] = {};
   };
 
   rvt::Bytes OneDatagram(std::span<const rvt::OutgoingPacket> packets) const;  // or nothing
-  bool SendRuns(Socket socket, std::span<const rvt::OutgoingPacket> packets);
-  size_t Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment, bool connected);
+  bool SendRuns(int socket, std::span<const rvt::OutgoingPacket> packets);
+  size_t Prepare(std::span<const rvt::OutgoingPacket> packets, bool segment);
   void ToggleIpIds(size_t messages);
 
   Options options_;

@@ -2,7 +2,6 @@
 
 #include <net/if.h>
 #include <netinet/udp.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 
@@ -13,15 +12,13 @@
 
 #include "provider/link/udp/receiver.h"
 #include "provider/link/udp/sender.h"
-#include "provider/link/udp/shortcut.h"
-#include "provider/link/udp/sweep_schedule.h"
 #include "provider/shim/private_fd.h"
 
 namespace softrvt::provider {
 namespace {
 
 constexpr int kSendBufferBytes = 4 << 20;
-constexpr int kSocketsPerSweep = 16;
+constexpr int kSocketsPerRead = 16;
 
 bool SetOption(int socket, int level, int name, int value) {
   return setsockopt(socket, level, name, &value, sizeof value) == 0;
@@ -47,34 +44,28 @@ class UdpLink final : public Link {
   void ClosePort(uint16_t port) override;
   void Send(std::span<const rvt::OutgoingPacket> packets) override;
   bool Receive(PacketSink& sink) override;
-  int descriptor() const override { return epoll_.get(); }
-  void Favour(uint16_t port) override;
-  int favourite_descriptor() const override { return SocketOf(favourite_port_); }
-  size_t max_packet_bytes() const override { return max_packet_bytes_; }
-  bool fragments() const override { return !options_.standard_roce; }
-  bool joins_runs() const override { return sender_->segments() && !options_.standard_roce; }
-  size_t receive_buffer_bytes() const override { return receive_buffer_bytes_; }
+  int descriptor() const override;
+  LinkCapabilities capabilities() const override {
+    return {max_packet_bytes_, !options_.standard_roce, receive_buffer_bytes_};
+  }
 
  private:
   bool Bind(shim::PrivateFd& socket, uint16_t port) const;
   int SocketOf(uint16_t port) const;
+  bool Enroll(int operation, uint16_t port) const;
   bool ReceiveFrom(uint16_t port, PacketSink& sink);
   [[gnu::cold]] bool ReportErrors(uint16_t port, PacketSink& sink);
-  bool Sweep(PacketSink& sink);
 
   UdpOptions options_;
   uint32_t scope_ = 0;
   size_t max_packet_bytes_ = 0;
   size_t receive_buffer_bytes_ = 0;
+  // It holds the sockets only while there are several: the kernel calls into a set for each
+  // datagram that they send or receive, even when nobody is waiting.
   shim::PrivateFd epoll_;
   std::map<uint16_t, std::unique_ptr<shim::PrivateFd>> sockets_;
   std::optional<UdpSender> sender_;
-  Shortcut shortcut_;  // for the favourite port
   UdpReceiver receiver_;
-
-  uint16_t favourite_port_ = 0;  // not in the epoll set
-  uint16_t busiest_port_ = 0;    // the last to receive; it is read without asking epoll
-  SweepSchedule sweeps_;
   bool send_failed_ = false;
 };
 
@@ -135,30 +126,29 @@ int UdpLink::OpenPort(uint16_t port) {
   socklen_t size = sizeof bound;
   if (!Bind(*socket, port) || getsockname(socket->get(), &bound.any, &size) != 0) return -errno;
   port = bound.endpoint().port;
-  epoll_event interest = {.events = EPOLLIN, .data = {.u32 = port}};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket->get(), &interest) != 0) return -errno;
+  const uint16_t lone = sockets_.size() == 1 ? sockets_.begin()->first : 0;
   sockets_[port] = std::move(socket);
-  if (SocketOf(busiest_port_) < 0) busiest_port_ = port;
-  return port;
+  if (sockets_.size() == 1) return port;
+  if (Enroll(EPOLL_CTL_ADD, port) && (lone == 0 || Enroll(EPOLL_CTL_ADD, lone))) return port;
+  const int error = errno;
+  ClosePort(port);
+  return -error;
 }
 
 void UdpLink::ClosePort(uint16_t port) {
   // A child between vfork and exec shares the socket, so closing alone may not leave the set.
-  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, SocketOf(port), nullptr);
+  Enroll(EPOLL_CTL_DEL, port);
   sockets_.erase(port);
-  if (port == busiest_port_ && !sockets_.empty()) busiest_port_ = sockets_.begin()->first;
+  if (sockets_.size() == 1) Enroll(EPOLL_CTL_DEL, sockets_.begin()->first);
 }
 
-// The kernel calls into an epoll set for each datagram that its sockets send or receive, even when
-// nobody is waiting.
-void UdpLink::Favour(uint16_t port) {
-  if (favourite_port_ != 0 || epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, SocketOf(port), nullptr) != 0)
-    return;
-  favourite_port_ = port;
-  // A connected socket numbers its datagrams, and the ICRC assumes an IP ID of 0.
-  if (!options_.offloads || options_.standard_roce) return;
-  const int shortcut = shortcut_.Open({options_.address, port});
-  if (shortcut >= 0) SetOption(shortcut, SOL_SOCKET, SO_SNDBUF, kSendBufferBytes);
+bool UdpLink::Enroll(int operation, uint16_t port) const {
+  epoll_event interest = {.events = EPOLLIN, .data = {.u64 = port}};
+  return epoll_ctl(epoll_.get(), operation, SocketOf(port), &interest) == 0;
+}
+
+int UdpLink::descriptor() const {
+  return sockets_.size() == 1 ? sockets_.begin()->second->get() : epoll_.get();
 }
 
 int UdpLink::SocketOf(uint16_t port) const {
@@ -172,21 +162,29 @@ void UdpLink::Send(std::span<const rvt::OutgoingPacket> packets) {
     const auto end = std::ranges::find_if(
         packets, [port](const auto& packet) { return packet.route.source.port != port; });
     const std::span from_port(packets.begin(), end);
-    const int connected = shortcut_.SocketFor(from_port);
-    const int socket = connected >= 0 ? connected : SocketOf(port);
-    if (socket >= 0 && !sender_->Send({socket, connected >= 0}, from_port)) send_failed_ = true;
+    const int socket = SocketOf(port);
+    if (socket >= 0 && !sender_->Send(socket, from_port)) send_failed_ = true;
     packets = {end, packets.end()};
   }
 }
 
 bool UdpLink::Receive(PacketSink& sink) {
-  const bool received = ReceiveFrom(busiest_port_, sink);
-  if (sockets_.size() <= 1 && !send_failed_) return received;
-  const rvt::Time now = Now();
-  if (!std::exchange(send_failed_, false) && !sweeps_.Due(now, received)) return received;
-  const bool swept_up = Sweep(sink);
-  sweeps_.OnSwept(now, swept_up);
-  return received || swept_up;
+  if (sockets_.empty()) return false;
+  // A send that fails has taken the socket's error, so a read would not hear of the report.
+  const bool may_have_reports = std::exchange(send_failed_, false);
+  if (sockets_.size() == 1) {
+    const uint16_t port = sockets_.begin()->first;
+    if (may_have_reports) ReportErrors(port, sink);
+    return ReceiveFrom(port, sink);
+  }
+  epoll_event ready[kSocketsPerRead];
+  const int count = epoll_wait(epoll_.get(), ready, kSocketsPerRead, 0);
+  for (int i = 0; i < count; ++i) {
+    const auto port = static_cast<uint16_t>(ready[i].data.u64);
+    if (ready[i].events & EPOLLERR) ReportErrors(port, sink);
+    if (ready[i].events & EPOLLIN) ReceiveFrom(port, sink);
+  }
+  return count > 0;
 }
 
 bool UdpLink::ReceiveFrom(uint16_t port, PacketSink& sink) {
@@ -194,7 +192,6 @@ bool UdpLink::ReceiveFrom(uint16_t port, PacketSink& sink) {
   if (socket < 0) return false;
   const auto packets = receiver_.Read(socket, {options_.address, port});
   if (packets.empty()) return errno != EAGAIN && ReportErrors(port, sink);
-  if (std::exchange(busiest_port_, port) != port) sweeps_.OnTrafficElsewhere(Now());
   sink.OnPackets(packets);
   return true;
 }
@@ -205,21 +202,6 @@ bool UdpLink::ReportErrors(uint16_t port, PacketSink& sink) {
     sink.OnUnreachable(report->route, report->start);
   }
   return errno == EAGAIN;  // the socket is sound, and packets may wait behind the reports
-}
-
-bool UdpLink::Sweep(PacketSink& sink) {
-  pollfd inputs[] = {{favourite_descriptor(), POLLIN}, {epoll_.get(), POLLIN}};
-  if (poll(inputs, std::size(inputs), 0) <= 0) return false;
-  const auto serve = [&](uint16_t port, uint32_t events) {
-    static_assert(POLLERR == EPOLLERR && POLLIN == EPOLLIN);
-    if (events & POLLERR) ReportErrors(port, sink);
-    if (events & POLLIN) ReceiveFrom(port, sink);
-  };
-  serve(favourite_port_, inputs[0].revents);
-  epoll_event ready[kSocketsPerSweep];
-  const int count = inputs[1].revents ? epoll_wait(epoll_.get(), ready, kSocketsPerSweep, 0) : 0;
-  for (int i = 0; i < count; ++i) serve(static_cast<uint16_t>(ready[i].data.u32), ready[i].events);
-  return true;
 }
 
 }  // namespace

@@ -3,8 +3,6 @@
 
 #include "provider/link/udp/sender.h"
 #include "provider/link/udp/shared_datagram.h"
-#include "provider/link/udp/shortcut.h"
-#include "provider/link/udp/sweep_schedule.h"
 #include "provider/link/udp/udp_link.h"
 
 namespace softrvt::provider {
@@ -72,56 +70,16 @@ TEST(SharedDatagram, NeedsAnAckFirstAndOneRoute) {
   EXPECT_TRUE(SharedDatagram(no_ack.list).empty());
 }
 
-TEST(SweepSchedule, WaitGrowsWithTheQuietUpToALimit) {
-  using namespace std::chrono_literals;
-  const auto wait_after = [](rvt::Duration quiet) {
-    const rvt::Time now{2h};
-    SweepSchedule sweeps;
-    sweeps.OnTrafficElsewhere(now - quiet);
-    sweeps.OnSwept(now, /*found_input=*/false);
-    int microseconds = 0;
-    while (!sweeps.Due(now + microseconds * 1us, /*just_received=*/false)) ++microseconds;
-    return microseconds;
-  };
-  EXPECT_EQ(wait_after(0us), 4);
-  EXPECT_EQ(wait_after(320us), 20);
-  EXPECT_EQ(wait_after(1h), 64);
-}
-
-TEST(Shortcut, FollowsTheSteadyPeerAndCarriesNobodyElsesPackets) {
-  const auto link = MakeUdpLink({});
-  const rvt::Endpoint own = {kLoopback, static_cast<uint16_t>(link->OpenPort(0))};
-  const rvt::Route first = {own, {kLoopback, 1}}, second = {own, {kLoopback, 2}};
-  Shortcut shortcut;
-  const int socket = shortcut.Open(own);
-  ASSERT_GE(socket, 0);
-  const auto carries = [&](std::initializer_list<rvt::Route> routes) {
-    Packets packets;
-    for (const rvt::Route& route : routes) packets.Add(route, 64);
-    return shortcut.SocketFor(packets.list) == socket;
-  };
-  const auto sends_until_carried = [&](const rvt::Route& route) {
-    unsigned sends = 1;
-    while (sends < 1000 && !carries({route})) ++sends;
-    return sends;
-  };
-  EXPECT_EQ(sends_until_carried(first), Shortcut::kSendsToConnect);
-  for (int i = 0; i < 1000; ++i) ASSERT_TRUE(!carries({second}) && carries({first, first}));
-  EXPECT_FALSE(carries({first, second}));
-  EXPECT_FALSE(carries({{second.destination, first.destination}}));
-  EXPECT_EQ(sends_until_carried(second), Shortcut::kSendsToConnect);
-  EXPECT_FALSE(carries({first}));
-  EXPECT_EQ(sends_until_carried({own, {rvt::IpAddress::V4(127, 0, 0, 2), 1}}), 1000U);
-}
-
-// The parameter says whether offloads are on.
 class Udp : public testing::TestWithParam<bool>, protected PacketSink {
  protected:
   rvt::Endpoint Open() { return {kLoopback, static_cast<uint16_t>(link->OpenPort(0))}; }
 
   void ReceiveUntil(size_t count) {
-    pollfd inputs[] = {{link->descriptor(), POLLIN}, {link->favourite_descriptor(), POLLIN}};
-    while (routes.size() < count && poll(inputs, 2, 30'000) > 0) link->Receive(*this);
+    while (routes.size() < count && IsReadableWithin(30'000)) link->Receive(*this);
+  }
+  bool IsReadableWithin(int milliseconds) {
+    pollfd input = {link->descriptor(), POLLIN};
+    return poll(&input, 1, milliseconds) > 0;
   }
   void OnPackets(std::span<const rvt::IncomingPacket> packets) override {
     for (const auto& [bytes, route] : packets) {
@@ -181,10 +139,9 @@ TEST_P(Udp, ClosedPortIsReportedAndCostsNoOtherPacket) {
   EXPECT_EQ(unreachable, std::vector(2, closed));
 }
 
-TEST_P(Udp, FavouritePortIsServedBesideTheOthers) {
+TEST_P(Udp, SeveralPortsAreServedSideBySide) {
   const rvt::Route out = {Open(), Open()};
   const rvt::Route closed = {out.source, Open()};
-  link->Favour(out.source.port);
   link->ClosePort(closed.destination.port);
   for (const rvt::Route& route : {out, out.Reversed(), out, out.Reversed()}) {
     Packets packets;
@@ -194,37 +151,22 @@ TEST_P(Udp, FavouritePortIsServedBesideTheOthers) {
     ReceiveUntil(routes.size() + 1);
     EXPECT_EQ(routes.back(), route);
   }
-  pollfd inputs[] = {{link->descriptor(), POLLIN}, {link->favourite_descriptor(), POLLIN}};
-  for (int i = 0; i < 100'000 && poll(inputs, 2, 0) > 0; ++i) link->Receive(*this);
+  for (int i = 0; i < 100'000 && IsReadableWithin(0); ++i) link->Receive(*this);
   EXPECT_EQ(unreachable, std::vector(4, closed));
 }
 
-TEST_P(Udp, SteadyPeersSeeOneSourceAndTheirRepliesAndDepartureAreSeen) {
-  const rvt::Endpoint own = Open();
-  link->Favour(own.port);
-  for (const rvt::Route& route : {rvt::Route{own, Open()}, rvt::Route{own, Open()}}) {
-    const auto expect_delivery = [&](const rvt::Route& way, size_t size, size_t count) {
-      Packets packets;
-      packets.Add(way, size, count);
-      routes.clear();
-      payloads.clear();
-      link->Send(packets.list);
-      ReceiveUntil(count);
-      EXPECT_EQ(routes, std::vector(count, way));
-      EXPECT_EQ(payloads, packets.payloads);
-    };
-    for (unsigned i = 0; i <= Shortcut::kSendsToConnect; ++i) expect_delivery(route, 64, 1);
-    expect_delivery(route, rvt::kMaxPacketBytes, 17);
-    expect_delivery(route.Reversed(), 64, 1);
-
-    link->ClosePort(route.destination.port);
-    Packets lost;
-    lost.Add(route, 64);
-    link->Send(lost.list);
-    pollfd report = {link->favourite_descriptor()};
-    while (unreachable.empty() && poll(&report, 1, 30'000) > 0) link->Receive(*this);
-    EXPECT_EQ(std::exchange(unreachable, {}), std::vector{route});
+TEST_P(Udp, LonePortHearsPacketsAndReports) {
+  const rvt::Route closed = {Open(), Open()};
+  link->ClosePort(closed.destination.port);
+  const rvt::Route back = {closed.source, closed.source};
+  Packets packets;
+  for (const rvt::Route& route : {closed, back, closed}) packets.Add(route, 64);
+  link->Send(packets.list);
+  while (IsReadableWithin(routes.empty() || unreachable.size() < 2 ? 30'000 : 0)) {
+    link->Receive(*this);
   }
+  EXPECT_EQ(routes, std::vector{back});
+  EXPECT_EQ(unreachable, std::vector(2, closed));
 }
 
 TEST_P(Udp, TakenPortIsRefused) { EXPECT_EQ(link->OpenPort(Open().port), -EADDRINUSE); }

@@ -1,8 +1,8 @@
-#include "provider/device/pacing.h"
-
 #include <gtest/gtest.h>
 
-#include "provider/device/piggyback.h"
+#include "provider/schedule/backoff.h"
+#include "provider/schedule/coalescer.h"
+#include "provider/schedule/poll_watch.h"
 
 namespace softrvt::provider {
 namespace {
@@ -64,7 +64,7 @@ TEST(PollWatch, ThreadStaysUpForAProgramThatWatchesMemory) {
     PollWatch watch;
     Spin(watch, kStart);
     watch.OnPoll(kStart, left_with_completion);
-    watch.OnNeglect(kStart + 2ms);
+    watch.OnWorkAfterNap(kStart + 2ms);
     Spin(watch, kStart + 3ms);
     EXPECT_NE(watch.ThreadMayNap(kStart + 3ms), left_with_completion);
     Spin(watch, kStart + 1000ms);
@@ -78,32 +78,6 @@ int CountSteps(Backoff& backoff, rvt::Time start, rvt::Duration gap, Backoff::St
   return count;
 }
 
-TEST(StreamWatch, ThreadStaysAwakeBrieflyAndOnlyForAStream) {
-  StreamWatch watch;
-  watch.OnPackets(kStart, 2, 64);
-  EXPECT_FALSE(watch.ThreadStaysAwake(kStart + 1us));
-  watch.OnPackets(kStart + 2us, 15, 4096);
-  EXPECT_TRUE(watch.ThreadStaysAwake(kStart + 30us));
-  EXPECT_FALSE(watch.ThreadStaysAwake(kStart + 200us));
-}
-
-TEST(StreamWatch, ManySmallPacketsAtOnceAreAStream) {
-  StreamWatch watch;
-  watch.OnPackets(kStart, 32, 96);
-  EXPECT_TRUE(watch.ThreadStaysAwake(kStart + 30us));
-}
-
-TEST(StreamWatch, ThreadSoonStopsWaitingForASenderThatSharesItsCore) {
-  StreamWatch watch;
-  rvt::Time now = kStart;
-  rvt::Duration wasted{0};
-  while (now < kStart + 1000ms) {
-    watch.OnPackets(now += 50us, 15, 4096);
-    for (; watch.ThreadStaysAwake(now); now += 1us) wasted += 1us;
-  }
-  EXPECT_LT(wasted, 10ms);
-}
-
 TEST(Backoff, SpinnerYieldsAndSleepsOnlyInACrowd) {
   Backoff backoff;
   EXPECT_EQ(CountSteps(backoff, kStart, 50us, Backoff::Step::kSpin), 500);
@@ -111,48 +85,6 @@ TEST(Backoff, SpinnerYieldsAndSleepsOnlyInACrowd) {
   backoff.OnYielded(kStart + 101ms, kStart + 105ms);
   EXPECT_GT(CountSteps(backoff, kStart + 105ms, 1us, Backoff::Step::kSleep), 10);
   EXPECT_EQ(CountSteps(backoff, kStart + 1000ms, 1us, Backoff::Step::kSleep), 0);
-}
-
-using enum rvt::PacketKind;
-
-bool Rides(rvt::PacketKind rider, rvt::PacketKind carrier, size_t carriers) {
-  uint8_t bytes[64] = {};
-  std::vector<rvt::OutgoingPacket> packets(1 + carriers, {bytes, {}, {.kind = carrier}});
-  packets.front() = {{bytes, 20}, {}, {.kind = rider}};
-  MoveRiderToEnd(packets);
-  return packets.back().tag.kind == rider;
-}
-
-TEST(Piggyback, AckPassesRequestsButNeverAResponse) {
-  EXPECT_TRUE(Rides(kAck, kSend, 2));
-  EXPECT_FALSE(Rides(kAck, kSend, kMaxReplyPackets + 1));
-  EXPECT_FALSE(Rides(kAck, kReadResponse, 2));
-  EXPECT_FALSE(Rides(kAck, kManagement, 2));
-}
-
-TEST(Piggyback, TID_39_TidAckPassesOnlyOneResponse) {
-  EXPECT_TRUE(Rides(kTidAck, kTidWriteResponse, 1));
-  EXPECT_FALSE(Rides(kTidAck, kTidWriteResponse, 4));
-  EXPECT_FALSE(Rides(kTidAck, kTidReadResponse, 1));
-  EXPECT_FALSE(Rides(kTidResyncAck, kTidWriteResponse, 1));
-}
-
-TEST(Piggyback, TidRequestPassesOnlyTidData) {
-  EXPECT_TRUE(Rides(kTidWriteRequest, kTidWriteData, 30));
-  EXPECT_FALSE(Rides(kTidWriteRequest, kWrite, 30));
-}
-
-TEST(Piggyback, ReceiverKnowsARidingAck) {
-  uint8_t bytes[64] = {};
-  const uint8_t ack[] = {rvt::Raw(rvt::Opcode::kAck)};
-  const auto rides_behind = [&](rvt::Opcode first) {
-    bytes[0] = rvt::Raw(first);
-    const rvt::IncomingPacket packets[] = {{bytes}, {ack}};
-    return EndsWithRidingAck(packets);
-  };
-  EXPECT_TRUE(rides_behind(rvt::Opcode::kSendOnly));
-  EXPECT_FALSE(rides_behind(rvt::Opcode::kReadResponseOnly));
-  EXPECT_FALSE(rides_behind(rvt::Opcode::kAck));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "provider/device/progress_thread.h"
+#include "provider/schedule/progress_thread.h"
 
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -7,11 +7,14 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <span>
 #include <utility>
 
-#include "provider/device/pacing.h"
+#include "provider/schedule/poll_watch.h"
+#include "rvt/invariant.h"
 
 namespace softrvt::provider {
 namespace {
@@ -38,13 +41,25 @@ timespec ToTimespec(rvt::Duration length) {
 
 }  // namespace
 
-bool WaitForInput(std::span<pollfd> descriptors, rvt::Duration timeout) {
-  timespec limit = ToTimespec(timeout);
-  return syscall(SYS_ppoll, descriptors.data(), descriptors.size(),
-                 timeout == rvt::Duration::max() ? nullptr : &limit, nullptr, 0) > 0;
+void Wait::Add(int descriptor) {
+  SOFTRVT_INVARIANT(count_ < inputs_.size());
+  if (descriptor >= 0) inputs_[count_++] = {descriptor, POLLIN};
 }
 
-int ProgressThread::Start(std::function<Plan()> turn) {
+bool Wait::Run(rvt::Duration limit) {
+  limit = std::min(limit, timeout_);
+  timespec length = ToTimespec(limit);
+  timespec* const timeout = limit == kEndless ? nullptr : &length;
+  return syscall(SYS_ppoll, inputs_.data(), count_, timeout, nullptr, 0) > 0;
+}
+
+bool Wait::Found(int descriptor) const {
+  return std::ranges::any_of(std::span(inputs_).first(count_), [&](const pollfd& input) {
+    return input.fd == descriptor && input.revents != 0;
+  });
+}
+
+int ProgressThread::Start(std::function<Wait()> turn) {
   turn_ = std::move(turn);
   alarm_.Reset(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
   if (!alarm_.valid()) return errno;
@@ -77,9 +92,12 @@ void ProgressThread::Wake() {
   if (started() && !std::exchange(woken_, true)) eventfd_write(wake_.get(), 1);
 }
 
-int ProgressThread::Watch(int descriptor, Component& component) {
+int ProgressThread::Watch(int descriptor, Scheduler::Trigger trigger,
+                          std::function<void()> on_readable) {
   if (!watched_.valid()) watched_.Reset(epoll_create1(EPOLL_CLOEXEC));
-  epoll_event interest = {.events = EPOLLIN, .data = {.ptr = &component}};
+  epoll_event interest = {.events = EPOLLIN,
+                          .data = {.ptr = &watchers_.emplace_back(std::move(on_readable))}};
+  if (trigger == Scheduler::Trigger::kEdge) interest.events |= EPOLLET;
   if (!watched_.valid() || epoll_ctl(watched_.get(), EPOLL_CTL_ADD, descriptor, &interest) != 0) {
     return errno;
   }
@@ -92,13 +110,15 @@ void ProgressThread::BeginTurn() {
   if (std::exchange(woken_, false)) eventfd_read(wake_.get(), &count);
   epoll_event ready = {};
   if (std::exchange(watched_ready_, false) && epoll_wait(watched_.get(), &ready, 1, 0) == 1) {
-    static_cast<Component*>(ready.data.ptr)->OnReadable();
+    (*static_cast<std::function<void()>*>(ready.data.ptr))();
   }
 }
 
-ProgressThread::Plan ProgressThread::BeginNap(rvt::Time now) {
+Wait ProgressThread::BeginNap(rvt::Time now) {
   SetAlarm(now);
-  return {.descriptors = {alarm_.get(), -1}};
+  Wait wait;
+  wait.Add(alarm_.get());
+  return wait;
 }
 
 void ProgressThread::ProlongNap(rvt::Time now) {
@@ -115,13 +135,12 @@ void ProgressThread::SetAlarm(rvt::Time now) {
 void ProgressThread::Run() {
   AskForPromptWakeUps();
   for (;;) {
-    const Plan plan = turn_();
-    pollfd inputs[] = {{watched_.get(), POLLIN},
-                       {wake_.get(), POLLIN},
-                       {plan.descriptors[0], POLLIN},
-                       {plan.descriptors[1], POLLIN}};
-    WaitForInput(inputs, plan.timeout);
-    watched_ready_ = inputs[0].revents != 0;
+    Wait wait = turn_();
+    const int watched = watched_.get();
+    wait.Add(watched);
+    wait.Add(wake_.get());
+    wait.Run();
+    watched_ready_ = wait.Found(watched);
   }
 }
 

@@ -1,6 +1,9 @@
-// Moves a virtual link's clock while the program waits, and ends a wait that nothing else can.
+// Moves a virtual clock while the program waits, and ends a wait that nothing else can.
 #pragma once
 
+#include <poll.h>
+
+#include "net/fault/random.h"
 #include "provider/device/device.h"
 #include "provider/virtual/virtual_link.h"
 
@@ -14,14 +17,21 @@ void InterceptWaits();
 // The seed for this process's link. Each forked child gets another, the same in every run.
 uint64_t SeedOfThisProcess(uint64_t seed);
 
-class Timekeeper final : public Component, private rvt::Observer {
+class VirtualScheduler final : public Scheduler, private rvt::Observer {
  public:
-  Timekeeper(Device& device, VirtualLink& link);
+  explicit VirtualScheduler(uint64_t seed);
+  void Drive(Device& device, VirtualLink& link);
+
+  rvt::Time Now() override { return clock_; }
+  uint64_t Random() override { return random_.Next(); }
+  int Serve() override { return 0; }
+  int Watch(int, Trigger, std::function<void()>) override { return 0; }
+  void AfterPoll(Poll outcome, Lock&) override {
+    if (outcome == Poll::kIdle) OnEmptyPoll("ibv_poll_cq");
+  }
 
   // As shim::Waiter::BeforeWait. It takes the process's lock itself.
   int64_t BeforeWait(std::span<const pollfd> descriptors, int64_t timeout_ns, const char* call);
-
-  bool AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) override;
 
  private:
   void OnEmptyPoll(const char* call);
@@ -39,8 +49,12 @@ class Timekeeper final : public Component, private rvt::Observer {
   void OnQpDestroyed(rvt::Qpn) override { NoteProgress(); }
   void OnMark(rvt::Qpn, rvt::Mark mark) override { rnr_waits_ += mark == rvt::Mark::kRnrWait; }
 
-  Device& device_;
-  VirtualLink& link_;
+  void AdvanceTo(rvt::Time time) { clock_ = std::max(clock_, time); }
+
+  rvt::Time clock_;
+  net::Random random_;
+  Device* device_ = nullptr;
+  VirtualLink* link_ = nullptr;
   rvt::Duration stride_;  // how far the next empty poll may move the clock
 
   // Since the last progress.

@@ -1,8 +1,8 @@
-#include "provider/device/progress_thread.h"
+#include "provider/schedule/progress_thread.h"
 
 #include <gtest/gtest.h>
 
-#include "provider/device/pacing.h"
+#include "provider/schedule/poll_watch.h"
 
 namespace softrvt::provider {
 namespace {
@@ -11,10 +11,10 @@ using namespace std::chrono_literals;
 
 TEST(ProgressThread, ANapEndsByItselfAndIsProlongedOnlyNowAndThen) {
   static auto* const thread = new ProgressThread;  // it runs until the process ends
-  ASSERT_EQ(thread->Start([] { return ProgressThread::Plan(); }), 0);
+  ASSERT_EQ(thread->Start([] { return Wait(); }), 0);
   rvt::Time now{1000ms};
-  pollfd alarm = {thread->BeginNap(now).descriptors[0], POLLIN};
-  const auto rings_within = [&](rvt::Duration limit) { return WaitForInput({&alarm, 1}, limit); };
+  const Wait nap = thread->BeginNap(now);
+  const auto rings_within = [&](rvt::Duration limit) { return Wait(nap).Run(limit); };
   ASSERT_TRUE(rings_within(30s));
 
   thread->ProlongNap(now + kNap / 2);

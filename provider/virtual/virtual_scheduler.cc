@@ -1,4 +1,4 @@
-#include "provider/virtual/timekeeper.h"
+#include "provider/virtual/virtual_scheduler.h"
 
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -32,7 +32,7 @@ constexpr rvt::Duration kGlance =
 // From then on no wait times out, so that a loop of long ones cannot overflow the clock.
 constexpr rvt::Time kEndOfTime{std::chrono::years(200)};
 
-std::atomic<Timekeeper*> current;
+std::atomic<VirtualScheduler*> current;
 std::atomic<uint64_t> forks;
 uint64_t lineage;
 
@@ -47,15 +47,33 @@ int ReallyPoll(std::vector<pollfd>& descriptors, rvt::Duration timeout) {
 class Waits final : public shim::Waiter {
   int64_t BeforeWait(const pollfd* descriptors, size_t count, int64_t timeout_ns,
                      const char* call) override {
-    Timekeeper* timekeeper = current;
-    if (timekeeper == nullptr) return timeout_ns;
+    VirtualScheduler* scheduler = current;
+    if (scheduler == nullptr) return timeout_ns;
     const int program_errno = errno;
-    timeout_ns = timekeeper->BeforeWait({descriptors, count}, timeout_ns, call);
+    timeout_ns = scheduler->BeforeWait({descriptors, count}, timeout_ns, call);
     errno = program_errno;
     return timeout_ns;
   }
 };
 constinit Waits waits;
+
+class OutsiderCheck final : public Component {
+ public:
+  explicit OutsiderCheck(const VirtualLink& link) : link_(link) {}
+
+  bool AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) override {
+    // Two processes with one seed have the same QPNs, so each would take the other's for its own.
+    const bool twin = path.destination_qpn == qpn && HasTcpConnection();
+    if (link_.Owns(path.route.destination) && !twin) return true;
+    char peer[32];
+    std::snprintf(peer, sizeof peer, "the peer QP 0x%06x", Raw(path.destination_qpn));
+    WarnOfOutsider(peer);
+    return false;
+  }
+
+ private:
+  const VirtualLink& link_;
+};
 
 }  // namespace
 
@@ -70,51 +88,44 @@ void InterceptWaits() {
 
 uint64_t SeedOfThisProcess(uint64_t seed) { return net::Random::From({seed, lineage}).Next(); }
 
-Timekeeper::Timekeeper(Device& device, VirtualLink& link)
-    : device_(device), link_(link), stride_(kFirstStride) {
+VirtualScheduler::VirtualScheduler(uint64_t seed) : random_(seed), stride_(kFirstStride) {}
+
+void VirtualScheduler::Drive(Device& device, VirtualLink& link) {
   using enum rvt::Topic;
-  device_.engine().Subscribe(*this, {kWork, kQps, kRecovery});
-  link_.SetIdleHandler([this] { OnEmptyPoll("ibv_poll_cq"); });
+  device_ = &device;
+  link_ = &link;
+  device.engine().Subscribe(*this, {kWork, kQps, kRecovery});
+  device.Attach(std::make_unique<OutsiderCheck>(link));
   current = this;
 }
 
-bool Timekeeper::AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) {
-  // Two processes with one seed have the same QPNs, so each would take the other's for its own.
-  const bool twin = path.destination_qpn == qpn && HasTcpConnection();
-  if (link_.Owns(path.route.destination) && !twin) return true;
-  char peer[32];
-  std::snprintf(peer, sizeof peer, "the peer QP 0x%06x", Raw(path.destination_qpn));
-  WarnOfOutsider(peer);
-  return false;
-}
-
-void Timekeeper::NoteProgress() {
-  last_progress_ = link_.Now();
+void VirtualScheduler::NoteProgress() {
+  last_progress_ = clock_;
   stride_ = kFirstStride;
   rnr_waits_ = hopeless_polls_ = 0;
 }
 
-bool Timekeeper::IsStuckOnRnr() const {
-  return rnr_waits_ >= kEndlessRnrWaits && link_.Now() - last_progress_ >= kEndlessRnrTime;
+bool VirtualScheduler::IsStuckOnRnr() const {
+  return rnr_waits_ >= kEndlessRnrWaits && clock_ - last_progress_ >= kEndlessRnrTime;
 }
 
-rvt::Time Timekeeper::NextEvent() const {
-  const rvt::Time arrival = link_.NextArrival();
-  return IsStuckOnRnr() ? arrival : std::min(arrival, device_.NextDeadline());
+rvt::Time VirtualScheduler::NextEvent() const {
+  const rvt::Time arrival = link_->NextArrival();
+  return IsStuckOnRnr() ? arrival : std::min(arrival, NextDeadline());
 }
 
-void Timekeeper::OnEmptyPoll(const char* call) {
+void VirtualScheduler::OnEmptyPoll(const char* call) {
   const rvt::Time next = NextEvent();
   if (next != rvt::kNever) {
-    link_.AdvanceTo(std::min(next, link_.Now() + stride_));
-    stride_ = link_.Now() < next ? 2 * stride_ : kFirstStride;
+    AdvanceTo(std::min(next, clock_ + stride_));
+    stride_ = clock_ < next ? 2 * stride_ : kFirstStride;
     hopeless_polls_ = 0;
   } else {
     OnHopelessPoll(call);
   }
 }
 
-void Timekeeper::OnHopelessPoll(const char* call) {
+void VirtualScheduler::OnHopelessPoll(const char* call) {
   const auto now = std::chrono::steady_clock::now();
   if (hopeless_polls_++ == 0) first_hopeless_poll_ = now;
   if (hopeless_polls_ < kFewestHopelessPolls || now - first_hopeless_poll_ < kPollingPatience)
@@ -124,18 +135,18 @@ void Timekeeper::OnHopelessPoll(const char* call) {
 }
 
 // Runs the next event, unless it comes after `limit`.
-bool Timekeeper::Step(rvt::Time limit) {
-  const Device::Lock lock(device_);
+bool VirtualScheduler::Step(rvt::Time limit) {
+  const Lock lock(*this);
   const rvt::Time next = NextEvent();
   if (next == rvt::kNever || next > limit) return false;
-  link_.AdvanceTo(next);
-  device_.engine().SetTime(link_.Now());
-  device_.Progress();
+  AdvanceTo(next);
+  Tick();
+  PumpAll();
   return true;
 }
 
-int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns,
-                               const char* call) {
+int64_t VirtualScheduler::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns,
+                                     const char* call) {
   const Watched watched = Classify(watch);
   if (!watched.ours) return timeout_ns;
   std::vector<pollfd> descriptors(watch.begin(), watch.end());
@@ -143,13 +154,12 @@ int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns
 
   rvt::Time end = rvt::kNever;
   {
-    const Device::Lock lock(device_);
+    const Lock lock(*this);
     if (timeout_ns == 0) {
-      if (!device_.Progress() && (!watched.foreign || NextEvent() != rvt::kNever))
-        OnEmptyPoll(call);
+      if (!PumpAll() && (!watched.foreign || NextEvent() != rvt::kNever)) OnEmptyPoll(call);
       return 0;
     }
-    if (timeout_ns > 0 && link_.Now() < kEndOfTime) end = link_.Now() + rvt::Duration(timeout_ns);
+    if (timeout_ns > 0 && clock_ < kEndOfTime) end = clock_ + rvt::Duration(timeout_ns);
   }
   for (;;) {
     while (Step(end)) {
@@ -159,24 +169,24 @@ int64_t Timekeeper::BeforeWait(std::span<const pollfd> watch, int64_t timeout_ns
     const bool alone = !watched.foreign && !HasOtherThreads();
     const int ready = alone ? 0 : ReallyPoll(descriptors, kGlance);
     if (ready != 0) return ready < 0 && errno == EINTR ? shim::Waiter::kInterrupted : timeout_ns;
-    const Device::Lock lock(device_);
+    const Lock lock(*this);
     if (end == rvt::kNever) {
       if (alone) ReportDeadlock(call);
       continue;
     }
     if (alone && NextEvent() == rvt::kNever) OnHopelessPoll(call);
-    link_.AdvanceTo(alone ? end : std::min({end, NextEvent(), link_.Now() + kGlance}));
-    if (link_.Now() >= end) return 0;
+    AdvanceTo(alone ? end : std::min({end, NextEvent(), clock_ + kGlance}));
+    if (clock_ >= end) return 0;
   }
 }
 
-void Timekeeper::ReportDeadlock(const char* call) const {
+void VirtualScheduler::ReportDeadlock(const char* call) const {
   std::fflush(nullptr);  // what the program has printed comes first, and is not lost
   Warn("deadlock after %.6f s of virtual time: the program waits in %s, and %s.",
-       std::chrono::duration<double>(link_.Now().time_since_epoch()).count(), call,
+       std::chrono::duration<double>(clock_.time_since_epoch()).count(), call,
        IsStuckOnRnr() ? "all that happens is RNR retries for a receive that is never posted"
                       : "no packet is in flight and no timer runs");
-  const std::string report = device_.engine().DescribeWaits();
+  const std::string report = device_->engine().DescribeWaits();
   for (std::string_view rest = report; !rest.empty();) {
     const std::string line(rest.substr(0, rest.find('\n')));
     Warn("  %s", line.c_str());

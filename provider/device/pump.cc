@@ -1,0 +1,115 @@
+// How packets move between a device's engine and its link. Every step is bounded, since the lock
+// that it holds is also the program's way to every other QP.
+#include "provider/device/device.h"
+
+namespace softrvt::provider {
+namespace {
+
+// A timer must not expire over an answer that is already in the socket, but a flood must not keep
+// it from expiring either.
+constexpr int kMaxReadsBeforeTimers = 256;
+// A megabyte. UC and UD have no window that would stop them sooner.
+constexpr int kMaxBatchesPerSend = 4;
+constexpr int kMaxSendsPerFlush = 256;  // enough for a farewell from every QP
+
+}  // namespace
+
+bool Device::Send() {
+  int batches = 0;
+  for (; batches < kMaxBatchesPerSend; ++batches) {
+    if (engine_.HasOutput() && !batch_.full()) engine_.Transmit(batch_);
+    if (batch_.empty()) break;
+    Launch(batch_.packets());
+    batch_.Clear();
+  }
+  return batches > 0;
+}
+
+void Device::SendPosted(size_t count) {
+  if (!scheduler_.MayHoldRequests(count)) Send();
+}
+
+void Device::Launch(std::span<rvt::OutgoingPacket> packets) {
+  link_->Send(injector_.plan().empty() ? packets : injector_.Apply(packets, engine_.now()));
+}
+
+void Device::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
+  if (fault_listener_) fault_listener_->OnFault(packet, fault);
+}
+
+// Packets that a fault holds back leave now, or never.
+void Device::Flush() {
+  for (int sends = 0; sends < kMaxSendsPerFlush && Send();) ++sends;
+  link_->Send(injector_.Flush());
+  link_->Drain();
+}
+
+void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
+  if (!injector_.BlocksIncoming(engine_.now())) engine_.Receive(packets);
+}
+
+void Device::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
+  if (injector_.BlocksIncoming(engine_.now())) return;
+  for (const auto& component : components_) component->OnUnreachable(route, start);
+}
+
+bool Device::ReceiveAndRunTimers() {
+  const bool received = link_->Receive(*this);
+  const rvt::Time now = engine_.now();
+  if (NextTimer() > now) return received;
+
+  for (int reads = 0; received && reads < kMaxReadsBeforeTimers; ++reads) {
+    if (engine_.NextDeadline() > now || !link_->Receive(*this)) break;
+  }
+  engine_.RunTimers();
+  for (const auto& component : components_) {
+    if (component->NextDeadline() <= now) component->RunTimers();
+  }
+  if (injector_.NextDeadline() <= now) Launch({});
+  return received;
+}
+
+rvt::Time Device::NextTimer() const {
+  rvt::Time deadline = std::min(engine_.NextDeadline(), injector_.NextDeadline());
+  for (const auto& component : components_) {
+    deadline = std::min(deadline, component->NextDeadline());
+  }
+  return deadline;
+}
+
+rvt::Time Device::NextDeadline() const {
+  return engine_.HasOutput() || !batch_.empty() ? engine_.now() : NextTimer();
+}
+
+bool Device::HoldsLoneAck() {
+  const auto packets = batch_.packets();
+  return packets.size() == 1 && packets.front().tag.kind == rvt::PacketKind::kAck;
+}
+
+bool Device::Pump() {
+  // An ACK that has waited in vain for a reply ends a conversation, and is no sign of traffic.
+  const bool last_ack = HoldsLoneAck();
+  const bool received = ReceiveAndRunTimers();
+  const bool sent = Send();
+  return received || (sent && !last_ack);
+}
+
+size_t Device::Poll(rvt::Cq& cq, std::span<rvt::Completion> completions) {
+  using enum Scheduler::Poll;
+  Lock lock(*this);
+  bool traffic = false;
+  size_t count = engine_.PollCq(cq, completions);
+  if (count == 0) {
+    scheduler_.OnEmptyCq();
+    traffic = Send();
+    traffic |= scheduler_.PumpAll(/*except=*/this);
+    traffic |= ReceiveAndRunTimers();
+    count = engine_.PollCq(cq, completions);
+    if (count > 0 && engine_.HasOutput()) engine_.Transmit(batch_);
+    if (!HoldsLoneAck() || !scheduler_.MayHoldAck()) traffic |= Send();
+  }
+  scheduler_.AfterPoll(count > 0 ? kCompletions : traffic ? kTraffic : kIdle, lock);
+  return count;
+}
+
+}  // namespace softrvt::provider
