@@ -68,6 +68,7 @@ Status Engine::ResizeCq(Cq& cq, uint32_t capacity) { return cq.Resize(capacity);
 void Engine::ArmCq(Cq& cq, Notify when) { cq.Arm(when); }
 size_t Engine::PollCq(Cq& cq, std::span<Completion> completions) { return cq.Poll(completions); }
 bool Engine::HasOverrun(const Cq& cq) const { return cq.overrun(); }
+size_t Engine::CompletionsIn(const Cq& cq) const { return cq.size(); }
 uint32_t Engine::IdOf(const Cq& cq) const { return cq.id(); }
 
 Srq* Engine::CreateSrq(const SrqInit& init) {

@@ -74,6 +74,7 @@ class Engine {
   // A CQ that has overrun hands out what it held, and takes nothing more.
   size_t PollCq(Cq& cq, std::span<Completion> completions);
   bool HasOverrun(const Cq& cq) const;
+  size_t CompletionsIn(const Cq& cq) const;
   uint32_t IdOf(const Cq& cq) const;
 
   Srq* CreateSrq(const SrqInit& init);

@@ -83,7 +83,9 @@ enum class ProblemKind : uint8_t {
   kDeregisteredInUse,       // once for each QP that still referred to `key`
   kSendsDiscarded,          // reset or destroy, with the signaled send `work` unfinished
   kCqOverrun,
-  kTransport,  // retries ran out, or either side refused a request
+  kHoldCutShort,       // a post needed the slots of `work`, whose completion was being held back
+  kReadDepthExceeded,  // the peer has more READs and atomics in flight than max_dest_rd_atomic
+  kTransport,          // retries ran out, or either side refused a request
 };
 
 // The cause of a refused verb or an error completion, in words.

@@ -193,6 +193,8 @@ void Checker::OnProblem(const rvt::Problem& problem) {
       return Report(Kind::kDestroyWithPendingSends, problem, {"discarded", call_sites_.Here()});
     case kCqOverrun:
       return Report(Kind::kCqOverrun, problem);
+    case kHoldCutShort:
+    case kReadDepthExceeded:
     case kRefused:
     case kSendQueueFull:
     case kKeyDenied:

@@ -5,7 +5,7 @@ namespace softrvt::rvt {
 bool Cq::Push(const Entry& entry) {
   const Completion& completion = entry.completion;
   if (overrun_) return false;
-  if (entries_.size() >= capacity_) {
+  if (full()) {
     overrun_ = true;
     environment_.events.Report(
         {ProblemKind::kCqOverrun, completion.qpn, completion.id, completion.wr_id},
@@ -25,12 +25,13 @@ bool Cq::Push(const Entry& entry) {
 }
 
 size_t Cq::Poll(std::span<Completion> completions) {
+  ++polls_;
   const size_t count = std::min(completions.size(), entries_.size());
   for (Completion& completion : completions.first(count)) {
     const Entry& entry = entries_.front();
     completion = entry.completion;
     if (entry.slots != nullptr) {
-      entry.slots->count = entry.frees;
+      entry.slots->count = std::max(entry.slots->count, entry.frees);
       --entry.slots->completions_unpolled;
     }
     entries_.Recycle();

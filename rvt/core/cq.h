@@ -24,6 +24,10 @@ class Cq {
 
   uint32_t id() const { return id_; }
   bool overrun() const { return overrun_; }
+  size_t size() const { return entries_.size(); }
+  bool full() const { return entries_.size() >= capacity_; }
+  bool armed() const { return armed_ != Notify::kNone; }
+  uint64_t polls() const { return polls_; }
   WorkId NextWorkId() { return {id_, ++posted_}; }
 
   bool Push(const Entry& entry);  // false if the completion was lost (RC-79)
@@ -45,6 +49,7 @@ class Cq {
   Notify armed_ = Notify::kNone;
   bool overrun_ = false;
   uint64_t posted_ = 0;
+  uint64_t polls_ = 0;
   Ring<Entry> entries_;
 };
 

@@ -45,7 +45,40 @@ SendQueue::SendQueue(Qp& qp)
     : qp_(qp), hold_timer_(qp.env.clock, [this] { DeliverHeld(qp_.env.clock.now()); }) {}
 
 uint32_t SendQueue::free_slots() const {
-  return qp_.init.max_send_wr - (wqes_.limit() - freed_.count);
+  return qp_.init.max_send_wr -
+         (wqes_.limit() - (held_.empty() ? freed_.count : FreedButForHolds()));
+}
+
+// Without the hold, the program would have polled it by now, or been woken to.
+bool SendQueue::IsOverdue(const HeldCompletion& held) const {
+  return held.polls != qp_.init.send_cq->polls() || qp_.init.send_cq->armed();
+}
+
+uint64_t SendQueue::FreedButForHolds() const {
+  uint64_t count = freed_.count;
+  for (auto i = held_.first(); i != held_.limit() && IsOverdue(held_[i]); ++i) {
+    count = std::max(count, held_[i].entry.frees);
+  }
+  return count;
+}
+
+// A hold must not be the cause of a refusal. False if it is not.
+bool SendQueue::CutHoldShort() {
+  for (auto i = held_.first(); i != held_.limit() && IsOverdue(held_[i]); ++i) {
+    HeldCompletion& held = held_[i];
+    held.due = qp_.env.clock.now();
+    if (held.entry.frees <= freed_.count) continue;
+    freed_.count = held.entry.frees;
+    const Completion& completion = held.entry.completion;
+    qp_.env.events.Report(
+        {ProblemKind::kHoldCutShort, qp_.qpn(), completion.id, completion.wr_id},
+        "a send was posted to a full queue (max_send_wr is %u), and would be refused if this "
+        "completion came late",
+        qp_.init.max_send_wr);
+    DeliverHeld(held.due);
+    return true;
+  }
+  return false;
 }
 
 Status SendQueue::Check(const SendRequest& request) const {
@@ -104,7 +137,8 @@ Status SendQueue::Post(const SendRequest& request) {
   const std::span<const Sge> sges = SgesInUse(request);
   const uint64_t length = LengthOf(sges);
   if (const Status status = Check(request, length); status != Status::kOk) return status;
-  if (free_slots() == 0) return RefuseAsFull(request);
+  const bool full = wqes_.limit() - freed_.count == qp_.init.max_send_wr;
+  if (full && !CutHoldShort()) return RefuseAsFull(request);
 
   Wqe& wqe = wqes_.Reuse();
   if (IsInline(request) && !CopyInline(qp_.env.host, sges, wqe.inline_data)) {
@@ -235,14 +269,21 @@ void SendQueue::Retire(WcStatus status) {
   const bool holdable = status == WcStatus::kSuccess && lends_buffers;
   const Duration delay = holdable ? qp_.env.config.send_completion_delay : Duration(0);
   if (delay == Duration(0) && held_.empty()) return qp_.Complete(*qp_.init.send_cq, entry);
-  held_.Push({entry, entry.completion.time + delay});
+  held_.Push({entry, entry.completion.time + delay, qp_.init.send_cq->polls()});
   if (!hold_timer_.running()) hold_timer_.Start(delay);
 }
 
+// Nor may holds bunch completions up until they overrun a CQ that the program kept clear.
 void SendQueue::DeliverHeld(Time until) {
+  constexpr Duration kWaitForRoom = std::chrono::microseconds(100);
+  Cq& cq = *qp_.init.send_cq;
   for (; !held_.empty() && held_.front().due <= until; held_.Recycle()) {
+    const bool crowded = cq.full() || freed_.completions_unpolled >= qp_.init.max_send_wr;
+    if (crowded && until != kNever && IsOverdue(held_.front())) {
+      return hold_timer_.Start(kWaitForRoom);
+    }
     held_.front().entry.completion.time = qp_.env.clock.now();  // a CQ's times never go backwards
-    qp_.Complete(*qp_.init.send_cq, held_.front().entry);
+    qp_.Complete(cq, held_.front().entry);
   }
   if (held_.empty()) {
     hold_timer_.Stop();

@@ -66,6 +66,7 @@ class SendQueue {
   struct HeldCompletion {
     Cq::Entry entry;
     Time due;
+    uint64_t polls = 0;  // of the CQ, when the hold began
   };
 
   Status Check(const SendRequest& request, uint64_t length) const;
@@ -76,6 +77,9 @@ class SendQueue {
   Claimant ClaimantOf(const Wqe& wqe) const;
   Completion CompletionOf(const Wqe& wqe, WcStatus status) const;
   void Retire(WcStatus status);
+  bool IsOverdue(const HeldCompletion& held) const;
+  [[gnu::cold]] uint64_t FreedButForHolds() const;
+  [[gnu::cold]] bool CutHoldShort();
   [[gnu::cold]] void DeliverHeld(Time until);
 
   Qp& qp_;

@@ -12,10 +12,11 @@ struct AckEntry {
 
   Kind kind = Kind::kRead;
   Opcode opcode{};
-  bool due = false;         // it has responses to send
-  bool sent = false;        // its final response has been built, at least once
-  bool unfinished = false;  // its data is still arriving (TID-83)
-  bool ack_before = false;  // an ACK for first_psn - 1 goes ahead of it (RC-62)
+  bool due = false;             // it has responses to send
+  bool sent = false;            // its final response has been built, at least once
+  bool unfinished = false;      // its data is still arriving (TID-83)
+  bool ack_before = false;      // an ACK for first_psn - 1 goes ahead of it (RC-62)
+  bool takes_resource = false;  // see ReadDepth
   Psn first_psn;
   Psn psn;  // where it starts now (RC-59)
   Psn lpsn;

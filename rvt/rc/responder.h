@@ -2,6 +2,7 @@
 
 #include "rvt/core/qp.h"
 #include "rvt/rc/ack_queue.h"
+#include "rvt/rc/read_depth.h"
 
 namespace softrvt::rvt {
 
@@ -77,6 +78,7 @@ class Responder {
   uint32_t acks_deferred_ = 0;  // one ACK answers them all (RC-51)
   Ring<PromptAck> prompt_acks_;
   AckQueue ack_queue_;
+  ReadDepth read_depth_{qp_, ack_queue_};
 };
 
 }  // namespace softrvt::rvt

@@ -11,6 +11,7 @@ Responder::Responder(Connection& connection)
 
 void Responder::Stop() {
   ack_queue_.Clear();
+  read_depth_.Stop();
   prompt_acks_.Clear();
   nak_due_ = false;
   acks_deferred_ = 0;
@@ -125,6 +126,7 @@ void Responder::OnRead(const Header& header) {
     return Refuse(NakCode::kAccess);
   }
   Accept(std::move(entry), psns);
+  read_depth_.OnRequest(header);
 }
 
 void Responder::OnAtomic(const Packet& packet) {
@@ -147,6 +149,7 @@ void Responder::OnAtomic(const Packet& packet) {
   const std::optional<uint64_t> before = Execute(packet);
   if (!before) return Refuse(NakCode::kAccess);
   Accept({.kind = AckEntry::Kind::kAtomic, .opcode = header.opcode, .result = *before}, 1);
+  read_depth_.OnRequest(header);
 }
 
 // RC-49, RC-89

@@ -47,6 +47,7 @@ bool Responder::Build(PacketWriter& writer) {
     return true;
   }
   while (const std::optional<AckQueue::Index> index = ack_queue_.NextToAnswer()) {
+    if (read_depth_.holding()) return false;
     if (BuildResponse(writer, *index)) return true;
     if (!qp_.takes_packets() || ack_queue_[*index].due) return false;
   }
