@@ -12,6 +12,10 @@ class UserMemory {
  public:
   virtual ~UserMemory() = default;
 
+  // A region has been registered over these bytes, or has been deregistered.
+  virtual void Pin(MrId, uint64_t /*address*/, uint64_t /*length*/) {}
+  virtual void Unpin(MrId) {}
+
   virtual bool ReadMemory(MrId mr, uint64_t address, MutableBytes into) = 0;
   virtual bool WriteMemory(MrId mr, uint64_t address, Bytes from) = 0;  // last 8 bytes last (RC-50)
   // Fills the slots in turn, from `address` on, and returns how many it could. A host may override

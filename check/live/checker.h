@@ -27,6 +27,10 @@ class Checker final : public rvt::Observer, public rvt::UserMemory {
 
   explicit Checker(Options options);
 
+  void Pin(rvt::MrId mr, uint64_t address, uint64_t length) override {
+    memory_.Pin(mr, address, length);
+  }
+  void Unpin(rvt::MrId mr) override { memory_.Unpin(mr); }
   bool ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;
   size_t ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) override;
   bool WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) override;

@@ -10,6 +10,7 @@
 
 #include "provider/abi/library.h"
 #include "provider/log.h"
+#include "provider/shim/hooks.h"
 
 namespace softrvt::provider::abi {
 namespace {
@@ -54,7 +55,7 @@ void* AllocateContext(ibv_device* device, int command_fd, void*) {
   if (!probed) {
     Warn("cannot work out the layout of this libibverbs (private ABI %d); use rdma-core 44 to 65",
          library.version);
-    close(command_fd);
+    shim::Find()->Close(command_fd);
     errno = EOPNOTSUPP;
     return nullptr;
   }

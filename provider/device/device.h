@@ -100,6 +100,10 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   rvt::UserMemory& WrapMemory(rvt::UserMemory& front) { return *std::exchange(memory_, &front); }
 
  private:
+  void Pin(rvt::MrId mr, uint64_t address, uint64_t length) override {
+    memory_->Pin(mr, address, length);
+  }
+  void Unpin(rvt::MrId mr) override { memory_->Unpin(mr); }
   bool ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) override;
   size_t ReadMemoryWithCrc(rvt::MrId mr, uint64_t address, std::span<rvt::CrcSlot> slots) override;
   bool WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) override;

@@ -3,15 +3,15 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <pthread.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include <valgrind/memcheck.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
-#include <cinttypes>
 #include <csetjmp>
 #include <csignal>
-#include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "provider/shim/hooks.h"
 #include "rvt/wire/crc32.h"
@@ -28,7 +28,7 @@ sigjmp_buf recovery;
 
 // A handler that the program installs over ours may pass faults on to ours. Each installation
 // therefore has its own entry point and its own predecessor, or a fault would go round for ever.
-constexpr int kGenerations = 8;
+constexpr int kGenerations = 64;
 struct Chain {
   int signal;
   int installed = 0;
@@ -52,17 +52,22 @@ void PassOn(struct sigaction& slot, int signal, siginfo_t* info, void* context) 
   previous.sa_handler(signal);
 }
 
-template <int kGeneration>
-void OnFault(int signal, siginfo_t* info, void* context) {
+[[gnu::noinline]] void HandleFault(int generation, int signal, siginfo_t* info, void* context) {
   if (accessing_thread == pthread_self() && info->si_code > 0) {
     pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
     siglongjmp(recovery, 1);
   }
-  PassOn(chains[signal == SIGBUS].previous[kGeneration], signal, info, context);
+  PassOn(chains[signal == SIGBUS].previous[generation], signal, info, context);
 }
 
-constexpr decltype(&OnFault<0>) kHandlers[kGenerations] = {
-    OnFault<0>, OnFault<1>, OnFault<2>, OnFault<3>, OnFault<4>, OnFault<5>, OnFault<6>, OnFault<7>};
+template <int kGeneration>
+void OnFault(int signal, siginfo_t* info, void* context) {
+  HandleFault(kGeneration, signal, info, context);
+}
+
+constexpr auto kHandlers = []<int... kEach>(std::integer_sequence<int, kEach...>) {
+  return std::array{&OnFault<kEach>...};
+}(std::make_integer_sequence<int, kGenerations>());
 
 void Install(Chain& chain) {
   struct sigaction current = {};
@@ -104,19 +109,23 @@ void KeepArmed() {
   pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
 }
 
+bool EndAccess(bool succeeded) {
+  accessing_thread.store(0, std::memory_order_relaxed);
+  PinnedPages::in_use.store(false, std::memory_order_release);
+  return succeeded;
+}
+
+// `access` returns whether it found the pages intact.
 template <typename Access>
 bool Guarded(const Access& access) {
   KeepArmed();
-  if (sigsetjmp(recovery, /*savemask=*/0)) {
-    accessing_thread.store(0, std::memory_order_relaxed);
-    return false;
-  }
+  if (sigsetjmp(recovery, /*savemask=*/0)) return EndAccess(false);
   accessing_thread.store(pthread_self(), std::memory_order_relaxed);
+  PinnedPages::in_use = true;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  access();
+  const bool intact = access();
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  accessing_thread.store(0, std::memory_order_relaxed);
-  return true;
+  return EndAccess(intact);
 }
 
 uint8_t* PointerTo(uint64_t address) { return reinterpret_cast<uint8_t*>(address); }
@@ -131,27 +140,31 @@ CopyFunction FindUnwatchedCopy() {
 }
 const CopyFunction kCopy = FindUnwatchedCopy();
 
-uint32_t CopyUnwatchedWithCrc(uint32_t crc, const uint8_t* from, rvt::MutableBytes into) {
-  if (!__tsan_init) return rvt::CopyWithCrc32(crc, from, into);  // which may call memcpy
+const bool kUnderValgrind = [] { return RUNNING_ON_VALGRIND != 0; }();
+
+// A program may send bytes that it never set, such as padding, and a card does not mind.
+void CopyOut(const uint8_t* from, rvt::MutableBytes into) {
   kCopy(into.data(), from, into.size());
+  if (kUnderValgrind) VALGRIND_MAKE_MEM_DEFINED(into.data(), into.size());
+}
+
+uint32_t CopyOutWithCrc(uint32_t crc, const uint8_t* from, rvt::MutableBytes into) {
+  if (!__tsan_init && !kUnderValgrind) return rvt::CopyWithCrc32(crc, from, into);
+  CopyOut(from, into);
   return rvt::Crc32(crc, into);
 }
 
-// Empty if the list of mappings cannot be read.
-std::optional<bool> MappingsCover(uint64_t start, uint64_t end, bool writable) {
-  FILE* maps = fopen("/proc/self/maps", "re");
-  if (!maps) return std::nullopt;
-  uint64_t low = 0;
-  uint64_t high = 0;
-  char rights[5];
-  while (start < end &&
-         fscanf(maps, "%" SCNx64 "-%" SCNx64 " %4s%*[^\n]", &low, &high, rights) == 3) {
-    if (high <= start) continue;
-    if (low > start || rights[0] != 'r' || (writable && rights[1] != 'w')) break;
-    start = high;
+// memcpy stores in any order, and programs watch a message's last bytes for its arrival (RC-50).
+void CopyInOrder(uint64_t address, rvt::Bytes from) {
+  const size_t body = from.size() - std::min(from.size(), sizeof(uint64_t));
+  kCopy(PointerTo(address), from.data(), body);
+  uint8_t* tail = PointerTo(address + body);
+  if (from.size() >= sizeof(uint64_t) && (address + body) % sizeof(uint64_t) == 0) {
+    uint64_t word = 0;
+    std::memcpy(&word, &from[body], sizeof word);
+    return __atomic_store_n(reinterpret_cast<uint64_t*>(tail), word, __ATOMIC_RELEASE);
   }
-  fclose(maps);
-  return start >= end;
+  for (const uint8_t byte : from.subspan(body)) __atomic_store_n(tail++, byte, __ATOMIC_RELEASE);
 }
 
 }  // namespace
@@ -160,47 +173,57 @@ void GuardedMemory::InstallGuard() {
   for (Chain& chain : chains) Install(chain);
 }
 
-bool GuardedMemory::ReadMemory(rvt::MrId, uint64_t address, rvt::MutableBytes into) {
-  return into.empty() || Guarded([&] { kCopy(into.data(), PointerTo(address), into.size()); });
+void GuardedMemory::Pin(rvt::MrId mr, uint64_t address, uint64_t length) {
+  pins_.try_emplace(mr, address, length);
 }
 
-size_t GuardedMemory::ReadMemoryWithCrc(rvt::MrId, uint64_t address,
+bool GuardedMemory::IsIntact(rvt::MrId mr, uint64_t address, uint64_t length) const {
+  if (!PinnedPages::AnyLost()) [[likely]] {
+    return true;
+  }
+  const auto pinned = pins_.find(mr);
+  return pinned == pins_.end() || pinned->second.IsIntact(address, length);
+}
+
+bool GuardedMemory::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
+  return into.empty() || Guarded([&] {
+           if (!IsIntact(mr, address, into.size())) return false;
+           CopyOut(PointerTo(address), into);
+           return true;
+         });
+}
+
+size_t GuardedMemory::ReadMemoryWithCrc(rvt::MrId mr, uint64_t address,
                                         std::span<rvt::CrcSlot> slots) {
   volatile size_t filled = 0;  // it is read after a jump out of the loop
   Guarded([&] {
-    const uint8_t* from = PointerTo(address);
+    uint64_t from = address;
     for (rvt::CrcSlot& slot : slots) {
-      slot.crc = CopyUnwatchedWithCrc(slot.crc, from, slot.bytes);
+      if (!IsIntact(mr, from, slot.bytes.size())) return false;
+      slot.crc = CopyOutWithCrc(slot.crc, PointerTo(from), slot.bytes);
       from += slot.bytes.size();
       filled = filled + 1;
     }
+    return true;
   });
   return filled;
 }
 
-bool GuardedMemory::WriteMemory(rvt::MrId, uint64_t address, rvt::Bytes from) {
-  // memcpy stores in any order, and programs watch a message's last bytes for its arrival (RC-50).
-  const size_t body = from.size() - std::min(from.size(), sizeof(uint64_t));
+bool GuardedMemory::WriteMemory(rvt::MrId mr, uint64_t address, rvt::Bytes from) {
   return from.empty() || Guarded([&] {
-           kCopy(PointerTo(address), from.data(), body);
-           uint8_t* tail = PointerTo(address + body);
-           if (from.size() >= sizeof(uint64_t) && (address + body) % sizeof(uint64_t) == 0) {
-             uint64_t word = 0;
-             std::memcpy(&word, &from[body], sizeof word);
-             return __atomic_store_n(reinterpret_cast<uint64_t*>(tail), word, __ATOMIC_RELEASE);
-           }
-           for (const uint8_t byte : from.subspan(body)) {
-             __atomic_store_n(tail++, byte, __ATOMIC_RELEASE);
-           }
+           if (!IsIntact(mr, address, from.size())) return false;
+           CopyInOrder(address, from);
+           return true;
          });
 }
 
-std::optional<uint64_t> GuardedMemory::UpdateWord(rvt::MrId, uint64_t address,
+std::optional<uint64_t> GuardedMemory::UpdateWord(rvt::MrId mr, uint64_t address,
                                                   rvt::Operation operation, uint64_t swap_or_add,
                                                   uint64_t compare) {
   auto* word = reinterpret_cast<uint64_t*>(address);
   uint64_t before = compare;
   const bool reached = Guarded([&] {
+    if (!IsIntact(mr, address, sizeof *word)) return false;
     if (operation == rvt::Operation::kCompareSwap) {
       __atomic_compare_exchange_n(word, &before, swap_or_add, /*weak=*/false, __ATOMIC_SEQ_CST,
                                   __ATOMIC_SEQ_CST);
@@ -209,23 +232,10 @@ std::optional<uint64_t> GuardedMemory::UpdateWord(rvt::MrId, uint64_t address,
     } else {
       before = __atomic_exchange_n(word, swap_or_add, __ATOMIC_SEQ_CST);
     }
+    return true;
   });
+  if (kUnderValgrind) VALGRIND_MAKE_MEM_DEFINED(&before, sizeof before);
   return reached ? std::optional(before) : std::nullopt;
-}
-
-bool IsAccessible(uint64_t address, uint64_t length, bool writable) {
-  if (length == 0) return true;
-  const uint64_t end = address + length;
-  if (end < address) return false;
-  const uint64_t start = address - address % getpagesize();
-
-  // Faulting a small range in is far quicker than reading the list of mappings. A large one may be
-  // sparse, and is left so.
-  constexpr uint64_t kSmallBytes = 256 << 10;
-  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  if (length <= kSmallBytes && madvise(PointerTo(start), end - start, advice) == 0) return true;
-  const std::optional<bool> covered = MappingsCover(start, end, writable);
-  return covered ? *covered : msync(PointerTo(start), end - start, MS_ASYNC) == 0;
 }
 
 }  // namespace softrvt::provider

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 
+#include "provider/shim/deferred_signals.h"
 #include "provider/shim/hooks.h"
 
 namespace softrvt::provider {
@@ -28,6 +29,7 @@ class Process::Lifecycle final : public shim::Guest {
       errno = ENODEV;
       return nullptr;
     }
+    const shim::DeferredSignals deferred;
     const std::lock_guard lock(building_);
     builder_ = pthread_self();
     try {
@@ -41,6 +43,7 @@ class Process::Lifecycle final : public shim::Guest {
 
   void Pause() override {
     if (CalledWhileBuilding()) return;
+    if (shim::Shim* shim = shim::Find()) shim->DeferSignals();
     building_.lock();
     if (Process* process = process_) process->Pause();
   }
@@ -48,7 +51,7 @@ class Process::Lifecycle final : public shim::Guest {
   void Resume() override {
     if (CalledWhileBuilding()) return;
     if (Process* process = process_) process->Resume();
-    building_.unlock();
+    Unlock();
   }
 
   void OnImmediateExit() override {
@@ -60,7 +63,12 @@ class Process::Lifecycle final : public shim::Guest {
   void ResumeInChild() {
     if (CalledWhileBuilding()) return;
     if (Process* process = process_.exchange(nullptr)) process->Abandon();
+    Unlock();
+  }
+
+  void Unlock() {
     building_.unlock();
+    if (shim::Shim* shim = shim::Find()) shim->DeliverSignals();
   }
 
   // This runs after the program's own exit handlers, which may still use the device.
@@ -96,8 +104,9 @@ void Process::Abandon() {
 }
 
 void Process::Exit() {
-  // A signal handler may exit while its own thread holds the lock, so the wait is bounded.
+  // The handler of a crash may exit while its own thread holds the lock, so the wait is bounded.
   constexpr int kPatienceMs = 500;
+  const shim::DeferredSignals deferred;
   std::unique_lock lock(scheduler_->mutex_, std::defer_lock);
   ++scheduler_->waiters_;
   for (int waited = 0; !lock.try_lock() && waited < kPatienceMs; ++waited) usleep(1000);

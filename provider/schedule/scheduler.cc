@@ -22,6 +22,7 @@ void Scheduler::Lock::Release() {
   scheduler->Reschedule();
   scheduler->mutex_.unlock();
   pthread_setcancelstate(cancel_state_, nullptr);
+  deferred_signals_.reset();
 }
 
 void Scheduler::Acquire() {

@@ -5,8 +5,10 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <vector>
 
+#include "provider/shim/deferred_signals.h"
 #include "rvt/types.h"
 
 namespace softrvt::provider {
@@ -27,7 +29,8 @@ class Task {
 class Scheduler {
  public:
   // Taking it tells the tasks the time. Releasing it sends nothing, but sees to it that they are
-  // pumped by their deadlines. It is not recursive, and its holder cannot be cancelled.
+  // pumped by their deadlines. It is not recursive, and its holder cannot be cancelled or
+  // interrupted by a signal handler.
   class Lock {
    public:
     explicit Lock(Scheduler& scheduler);
@@ -36,6 +39,7 @@ class Scheduler {
     void Release();
 
    private:
+    std::optional<shim::DeferredSignals> deferred_signals_{std::in_place};
     Scheduler* scheduler_;
     int cancel_state_ = 0;
   };

@@ -67,8 +67,26 @@ class Waiter {
   ~Waiter() = default;
 };
 
+// Told of pages that leave the address space. Any thread may call it, with any lock held, even
+// malloc's. Ranges may be unaligned, and include every page that they touch.
+class PageWatcher {
+ public:
+  static constexpr uint64_t kAllPins = UINT64_MAX;
+
+  // The pages are about to go, or have gone since `pins` had the value `pins_before`.
+  virtual void OnUnmap(uint64_t begin, uint64_t end, uint64_t pins_before) = 0;
+  virtual void OnDiscard(uint64_t begin, uint64_t end) = 0;  // only private pages are about to go
+  virtual void OnDetach(uint64_t segment) = 0;               // before shmdt
+
+  std::atomic<uint64_t> pins = 0;  // how many ranges it has ever been given
+
+ protected:
+  ~PageWatcher() = default;
+};
+
 class Shim {
  public:
+  virtual void SetPageWatcher(PageWatcher* watcher) = 0;
   virtual void SetWaiter(Waiter* waiter) = 0;
   virtual void SetGuest(Guest* guest) = 0;
   virtual void SetNode(Node node, DeviceNode* device) = 0;  // until then, opening it gives ENODEV
@@ -77,6 +95,10 @@ class Shim {
   virtual OpenFile* FileOf(int fd) = 0;
   // Gives the program's descriptor `fd` a file, as opening a node does. False if out of memory.
   virtual bool Adopt(int fd, OpenFile* file) = 0;
+  // The provider's own calls go straight to libc. These two are the shim's, as the program has
+  // them.
+  virtual void Close(int fd) = 0;
+  virtual int Poll(pollfd& descriptor, int timeout_ms) = 0;
 
   // Makes a descriptor private: the program cannot close it, and if the program asks dup2 for its
   // number it moves, and `fd` is updated. A forked child has it closed, and `fd` set to -1.
@@ -86,6 +108,11 @@ class Shim {
 
   // Starts at 1, and rises whenever the program handles or blocks SIGSEGV or SIGBUS.
   virtual const std::atomic<uintptr_t>& FaultSignalChanges() = 0;
+
+  // Between these the program's signal handlers do not run in this thread, but wait for the second.
+  // They nest, and make no system call unless a signal has come. Prefer DeferredSignals.
+  virtual void DeferSignals() = 0;
+  virtual void DeliverSignals() = 0;
 
  protected:
   ~Shim() = default;

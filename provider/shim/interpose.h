@@ -13,7 +13,9 @@ namespace softrvt::shim {
 
 inline void* NextSymbol(std::atomic<void*>& cache, const char* name) {
   void* symbol = cache.load(std::memory_order_relaxed);
-  if (!symbol) cache.store(symbol = dlsym(RTLD_NEXT, name), std::memory_order_relaxed);
+  if (!symbol) [[unlikely]] {
+    cache.store(symbol = dlsym(RTLD_NEXT, name), std::memory_order_relaxed);
+  }
   return symbol;
 }
 

@@ -9,6 +9,9 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "provider/shim/memory.h"
+#include "provider/shim/signals.h"
+
 namespace softrvt::shim {
 namespace {
 
@@ -37,9 +40,18 @@ std::atomic<Guest*> guest;
 std::atomic<Waiter*> waiter;
 pid_t owner;  // a child of vfork shares the table, but not the descriptors
 
+// A signal handler may well call close.
+void Lock() {
+  DeferSignals();
+  pthread_mutex_lock(&mutex);
+}
+void Unlock() {
+  pthread_mutex_unlock(&mutex);
+  DeliverSignals();
+}
 struct Locked {
-  Locked() { pthread_mutex_lock(&mutex); }
-  ~Locked() { pthread_mutex_unlock(&mutex); }
+  Locked() { Lock(); }
+  ~Locked() { Unlock(); }
 };
 
 // These go straight to the kernel, since libc's names lead back into the shim.
@@ -57,7 +69,7 @@ Identity IdentityOf(int fd) {
 
 bool MayBeKnown(int fd) {
   return fd >= 0 && fd < kMaxDescriptors && entries[fd].load(std::memory_order_relaxed) &&
-         getpid() == owner;
+         IsOwner();
 }
 
 void Unreference(Entry* entry) {
@@ -105,6 +117,7 @@ bool Insert(int fd, OpenFile* file, std::atomic<int>* hidden) {
 
 class Hooks final : public Shim {
  public:
+  void SetPageWatcher(PageWatcher* watcher) override { WatchPages(watcher); }
   void SetWaiter(Waiter* virtual_time) override { waiter = virtual_time; }
   void SetGuest(Guest* provider) override { guest = provider; }
   void SetNode(Node node, DeviceNode* device) override { nodes[static_cast<int>(node)] = device; }
@@ -116,8 +129,15 @@ class Hooks final : public Shim {
     return entry ? entry->file : nullptr;
   }
   bool Adopt(int fd, OpenFile* file) override { return Insert(fd, file, nullptr); }
+  void Close(int fd) override {
+    Forget(fd);
+    RawClose(fd);
+  }
+  int Poll(pollfd& descriptor, int timeout_ms) override { return poll(&descriptor, 1, timeout_ms); }
 
   const std::atomic<uintptr_t>& FaultSignalChanges() override { return fault_signal_changes; }
+  void DeferSignals() override { shim::DeferSignals(); }
+  void DeliverSignals() override { shim::DeliverSignals(); }
 
   void Hide(std::atomic<int>& fd) override { Insert(fd, nullptr, &fd); }
   void CloseHidden(std::atomic<int>& fd) override {
@@ -141,13 +161,14 @@ void CloseHiddenInChild() {
     *entry->hidden = -1;
     free(Place(fd, nullptr));
   }
-  pthread_mutex_unlock(&mutex);
+  ForgetParentsSignals();
+  Unlock();
 }
 
 void Start() {
   owner = getpid();
-  pthread_atfork([] { pthread_mutex_lock(&mutex); }, [] { pthread_mutex_unlock(&mutex); },
-                 CloseHiddenInChild);
+  pthread_atfork(Lock, Unlock, CloseHiddenInChild);
+  WrapSignalHandlers();
 }
 
 }  // namespace
@@ -233,13 +254,15 @@ bool Vacate(int fd) {
   return moved >= 0;
 }
 
+bool IsOwner() { return owner != 0 && getpid() == owner; }
+
 unsigned EndOfTable() { return end_of_table; }
 
 Waiter* CurrentWaiter() { return waiter; }
 
 void OnImmediateExit() {
   Guest* provider = guest;
-  if (provider && getpid() == owner) provider->OnImmediateExit();
+  if (provider && IsOwner()) provider->OnImmediateExit();
 }
 
 }  // namespace softrvt::shim

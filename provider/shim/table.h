@@ -27,7 +27,8 @@ unsigned EndOfTable();
 
 Waiter* CurrentWaiter();  // null unless time is virtual
 
-extern std::atomic<uintptr_t> fault_signal_changes;
+// False until the provider has found the shim, and in a child of vfork.
+bool IsOwner();
 
 void OnImmediateExit();
 

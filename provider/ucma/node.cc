@@ -186,7 +186,9 @@ class File final : public shim::OpenFile {
         virtual_time = device_.link().descriptor() < 0;
       }
       // There is no progress thread then. The shim's poll() moves the clock and finds deadlocks.
-      if (virtual_time && entry.fd >= 0 && poll(&entry, 1, blocking ? -1 : 0) < 0) return errno;
+      if (virtual_time && entry.fd >= 0 && shim::Find()->Poll(entry, blocking ? -1 : 0) < 0) {
+        return errno;
+      }
       const int error = Channel::Wait(entry.fd);
       if (error == EBADF && blocking) {
         // As in Linux, the call outlives a close by another thread, but now nothing can wake it.

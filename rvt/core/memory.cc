@@ -68,6 +68,7 @@ Key Memory::Register(const MrAttributes& attributes, Key preferred) {
   grant.length = attributes.length;
   grant.address = attributes.address;
   grant.access = attributes.access;
+  environment_.host.Pin(grant.region->id, attributes.address, attributes.length);
   environment_.events.Emit(Topic::kMemory, [&](Observer& o) {
     o.OnRegistered(grant.region->id, grant.key, attributes);
   });
@@ -93,6 +94,7 @@ Status Memory::Deregister(Key key) {
   const Region& region = *FindByIndex(key)->region;
   if (region.references != nullptr) return Status::kBusy;
   environment_.events.Emit(Topic::kMemory, [&](Observer& o) { o.OnDeregistered(region.id, key); });
+  environment_.host.Unpin(region.id);
   grants_.Erase(IndexOf(key));
   return Status::kOk;
 }
@@ -287,7 +289,7 @@ bool Memory::ReportFault(const MrRef& reference, uint32_t offset, size_t length)
                               .key = reference.region_ != nullptr ? reference.region_->key : Key{},
                               .address = address,
                               .length = length},
-                             "%zu registered bytes at %#" PRIx64 " are unmapped or protected",
+                             "%zu registered bytes at %#" PRIx64 " have been unmapped or protected",
                              length, address);
   return false;
 }

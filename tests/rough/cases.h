@@ -8,6 +8,8 @@ namespace softrvt::loopback {
 Cases MemoryCases();
 Cases ProcessCases();
 Cases LoadCases();
+Cases PageCases();
+Cases SignalCases();
 
 // A connection that can prove at any time that it still carries data.
 struct Traffic {

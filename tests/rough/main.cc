@@ -29,5 +29,7 @@ int main(int argc, char** argv) {
   Cases cases = MemoryCases();
   cases.merge(ProcessCases());
   cases.merge(LoadCases());
+  cases.merge(PageCases());
+  cases.merge(SignalCases());
   return RunCase(argc, argv, cases);
 }
