@@ -7,6 +7,7 @@
 
 #include "bazel/absl_strings.h"
 #include "cli/launch/error.h"
+#include "cli/launch/stand_ins.h"
 #include "cli/launch/sysfs.h"
 
 namespace softrvt::cli {
@@ -48,11 +49,14 @@ std::string AsanOptions() {
 
 Variables LoaderVariables(const topology::Settings& settings) {
   const fs::path libraries = ListableLibraryDirectory();
+  // The shim knows the tree in what realpath and getcwd return.
+  const fs::path tree = fs::canonical(PrepareSysfs(settings.address));
+  AddStandIns(tree);
   return {
       {"ASAN_OPTIONS", AsanOptions()},
       {"LD_PRELOAD", PreloadWith(libraries / kShimName)},
       {"RDMAV_DRIVERS", libraries / kDriverName},
-      {"SYSFS_PATH", PrepareSysfs(settings.address)},
+      {"SYSFS_PATH", tree},
   };
 }
 
