@@ -28,6 +28,7 @@ enum class Mutant : uint8_t {
   kRestartSgeFromStart,
   kPsnIgnoresWrap,
   kFenceIgnored,
+  kRetriesNeverRunOut,
 };
 
 struct MutantInfo {

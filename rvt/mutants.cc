@@ -47,6 +47,8 @@ std::span<const MutantInfo> AllMutants() {
       {kPsnIgnoresWrap, "psn-ignores-wrap", "the responder compares PSNs as plain numbers",
        nullptr},
       {kFenceIgnored, "fence-ignored", "a fenced request does not wait", nullptr},
+      {kRetriesNeverRunOut, "retries-never-run-out",
+       "a TID NAK or a RESYNC's answer restores the retry count although no data arrived", nullptr},
   };
   return kAll;
 }

@@ -144,7 +144,7 @@ class TidQp final : public rvt::QpExtension {
     if (connection.requester.awaits_negotiation()) connection.requester.Resend();
     const bool request =
         header.opcode == Opcode::kWriteRequest || header.opcode == Opcode::kReadRequest;
-    if (request && header.psn == connection.responder.r_psn().wire()) {
+    if (opfn_.NoteLostAnswer() && request && header.psn == connection.responder.r_psn().wire()) {
       connection.responder.NakAsNotReady(kBriefRnrCode);
     }
   }

@@ -59,9 +59,9 @@ Flow::Arrival Flow::Check(const Packet& data) const {
   const Mapping& segment = segments_.front();
   const Placement place =
       segment.entries.PlacementOf(segment.received * peer_.mtu(), peer_.config().page_bytes);
-  const bool fits = data.header.placement == place &&
-                    data.payload.size() == segment.BytesOf(segment.received, peer_.mtu());
-  return fits ? Arrival::kExpected : Arrival::kUnknown;
+  if (data.header.placement != place) return Arrival::kUnknown;
+  const bool fits = data.payload.size() == segment.BytesOf(segment.received, peer_.mtu());
+  return fits ? Arrival::kExpected : Arrival::kWrongSize;
 }
 
 void Flow::UnmapOldest() {

@@ -16,7 +16,14 @@ class Flow {
   };
 
   enum class Shortage : uint8_t { kNone, kSyncPoint, kFlow, kEntries };
-  enum class Arrival : uint8_t { kUnknown, kOtherGeneration, kBehind, kAhead, kExpected };
+  enum class Arrival : uint8_t {
+    kUnknown,
+    kOtherGeneration,
+    kBehind,
+    kAhead,
+    kExpected,
+    kWrongSize
+  };
 
   explicit Flow(Peer& peer);
   ~Flow() { Clear(); }

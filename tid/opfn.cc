@@ -19,7 +19,8 @@ void Opfn::OnStarted() {
 }
 
 // TID-03
-void Opfn::BuildRequest(rvt::PacketWriter& writer, rvt::Psn psn, bool again) const {
+void Opfn::BuildRequest(rvt::PacketWriter& writer, rvt::Psn psn, bool again) {
+  if (repeats_) ++*repeats_;
   rvt::Header header = peer_.connection.NewHeader(psn);
   header.opcode = rvt::Opcode::kCompareSwap;
   header.ack_request = true;
@@ -27,6 +28,12 @@ void Opfn::BuildRequest(rvt::PacketWriter& writer, rvt::Psn psn, bool again) con
   header.compare = peer_.LocalParameters()->Encode();
   writer.Begin(header, 0);
   peer_.connection.Send(writer, peer_.qp.TagControl(rvt::PacketKind::kOpfnRequest, again));
+}
+
+bool Opfn::NoteLostAnswer() {
+  constexpr uint32_t kMostFreeRepeats = 8;  // as many attempts as any retry_cnt allows
+  repeats_ = repeats_.value_or(0);
+  return repeats_ < kMostFreeRepeats;
 }
 
 void Opfn::OnAnswer(uint64_t word) {

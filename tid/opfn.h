@@ -17,7 +17,9 @@ class Opfn {
   void OnBit();
   void OnReadyToSend();
   void OnStarted();
-  void BuildRequest(rvt::PacketWriter& writer, rvt::Psn psn, bool again) const;
+  void BuildRequest(rvt::PacketWriter& writer, rvt::Psn psn, bool again);
+  // The peer has shown that it answered. False once its answers have been lost too often (TID-09).
+  bool NoteLostAnswer();
   void OnAnswer(uint64_t word);
   std::optional<uint64_t> Answer(const rvt::Header& atomic);
 
@@ -31,6 +33,7 @@ class Opfn {
   bool in_flight_ = false;
   bool enabled_ = false;
   bool knows_peer_ = false;
+  std::optional<uint32_t> repeats_;  // of the request, since an answer was first known to be lost
 };
 
 }  // namespace softrvt::tid

@@ -41,6 +41,11 @@ rvt::Reception ReadSink::OnResponse(const Packet& packet) {
     OnGap();
     return std::nullopt;
   }
+  if (arrival == Flow::Arrival::kWrongSize) {  // TID-106
+    requester_.FailWith(rvt::WcStatus::kLocalLength,
+                        "a READ response has the wrong size: do both ends use the same path_mtu?");
+    return std::nullopt;
+  }
   if (arrival == Flow::Arrival::kBehind) {
     requester_.OnReplay();
     return std::nullopt;

@@ -24,7 +24,9 @@ void ReadSource::Accept(const Packet& packet) {
     return responder_.RefuseAsInvalid(name, "is not for the whole pages of one segment");
   }
   const std::optional<Segment> segment = peer_.ReadAdvertisement(packet, reth.length);
-  if (!segment) return responder_.RefuseAsInvalid(name, "has a bad TID list");
+  if (!segment)
+    return responder_.RefuseAsInvalid(name,
+                                      "has a bad TID list: do both ends use the same path_mtu?");
   rvt::AckEntry entry{.kind = rvt::AckEntry::Kind::kExtension,
                       .opcode = BthOf(packet.header).opcode,
                       .length = reth.length};

@@ -193,6 +193,15 @@ rvt::Reception WriteSink::OnData(const Packet& packet) {
     return rvt::DropCause::kStaleTid;
   }
 
+  if (arrival == Flow::Arrival::kWrongSize) {  // TID-106
+    peer_.qp.env.events.Report({rvt::ProblemKind::kTransport, peer_.qp.qpn()},
+                               "the peer's TID WRITE has a packet of %zu bytes, and path_mtu is %u "
+                               "here: do both ends use the same path_mtu?",
+                               packet.payload.size(), peer_.mtu());
+    Refuse(rvt::NakCode::kInvalidRequest);
+    return std::nullopt;
+  }
+
   Flow::Mapping& segment = flow_.segments().front();
   const rvt::AckEntry& entry = EntryOf(segment.source);
   const bool ends_segment = segment.received + 1 == segment.packets;
@@ -201,7 +210,7 @@ rvt::Reception WriteSink::OnData(const Packet& packet) {
     return rvt::DropCause::kStaleTid;
   if (!peer_.qp.memory.Write(entry.mr, segment.offset + segment.received * peer_.mtu(),
                              packet.payload)) {
-    FailOnFault();
+    Refuse(rvt::NakCode::kAccess);
     return std::nullopt;
   }
   last_received_ = flow_.expected();
@@ -213,11 +222,12 @@ rvt::Reception WriteSink::OnData(const Packet& packet) {
 }
 
 // TID-104. The requester is past this segment's IB PSN, so an ordinary NAK would be ignored.
-void WriteSink::FailOnFault() {
+void WriteSink::Refuse(rvt::NakCode code) {
   rvt::PacketWriter writer = peer_.qp.PartingWriter();
   Send(writer, PacketKind::kTidNak, flow_.expected(),
-       {flow_.expected(), flow_.segments().front().psn}, rvt::NakCode::kAccess);
-  peer_.qp.Raise(rvt::AsyncEvent::kQpAccessError);
+       {flow_.expected(), flow_.segments().front().psn}, code);
+  peer_.qp.Raise(code == rvt::NakCode::kAccess ? rvt::AsyncEvent::kQpAccessError
+                                               : rvt::AsyncEvent::kQpRequestError);
   peer_.qp.FailReceives(rvt::WcStatus::kFlushed);
 }
 

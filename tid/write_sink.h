@@ -45,7 +45,7 @@ class WriteSink {
   bool Grant(Flow::Mapping& segment);
   bool BuildSignOfLife(rvt::PacketWriter& writer, rvt::Psn psn);
   void FinishSegment();
-  void FailOnFault();
+  void Refuse(rvt::NakCode code);
   void RestartResourceTimer(rvt::Duration extra = {});
   void OnResourceTimeout();
   rvt::AckEntry& EntryOf(rvt::AckQueue::Index index) const;

@@ -59,7 +59,8 @@ void WriteSource::OnResponse(const Packet& packet) {
   std::optional<Segment> segment = peer_.ReadAdvertisement(packet, request.BytesAt(psn));
   if (!segment) {
     return requester_.FailWith(rvt::WcStatus::kLocalQpOperation,
-                               "the peer advertised a bad TID list");
+                               "the peer advertised a bad TID list: do both ends use the same "
+                               "path_mtu?");
   }
   segment->psn = psn;
   segment->offset = request.BytesBefore(psn);
@@ -131,7 +132,7 @@ void WriteSource::OnAck(const Header& header) {
   const Psn psn = segments_.front().psn.Nearest(header.verbs_psn);
   const bool stale_nak = header.aeth.is_nak() && peer_.qp.env.Planted(Mutant::kStaleTidNak);
   if (psn < segments_.front().psn && stale_nak && AcknowledgeBefore(segments_.back().psn + 1))
-    OnProgress();
+    OnAnswer();
   if (segments_.empty() || psn < segments_.front().psn) return;
 
   const FlowPsn flow_psn(header.psn);
@@ -145,8 +146,7 @@ void WriteSource::OnAck(const Header& header) {
     OnNak(header, psn);
   } else if (header.aeth.is_ack()) {
     const Outgoing* segment = segments_.Find([&](const Segment& s) { return s.psn == psn; });
-    if (segment != nullptr && segment->last() == flow_psn && AcknowledgeBefore(psn + 1))
-      OnProgress();
+    if (segment != nullptr && segment->last() == flow_psn && AcknowledgeBefore(psn + 1)) OnAnswer();
   }
 }
 
@@ -161,9 +161,10 @@ void WriteSource::OnNak(const Header& header, Psn psn) {
   if (!AcknowledgeBefore(psn)) return;
   if (packet) {
     peer_.qp.Note(Mark::kTidNakRestart);
+    NoteReceived(*packet);
     Seek(*packet);
   }
-  OnProgress();
+  OnAnswer();
 }
 
 // TID-62, TID-63. Every segment before the one that it names is finished.
@@ -183,7 +184,10 @@ void WriteSource::OnResyncAnswer(const Header& header, Psn psn) {
     if (received > oldest.sent) return;
     if (received == oldest.packets && AcknowledgeBefore(psn + 1)) received = 0;
   }
-  if (received > 0) peer_.qp.Note(Mark::kTidResyncInSegment);
+  if (received > 0) {
+    peer_.qp.Note(Mark::kTidResyncInSegment);
+    NoteReceived(received);
+  }
 
   newest_generation_ = std::exchange(resync_generation_, std::nullopt);
   resync_due_ = false;
@@ -193,7 +197,7 @@ void WriteSource::OnResyncAnswer(const Header& header, Psn psn) {
     segments_[i].sent = std::exchange(received, 0);
     next = segments_[i].Renumber(segments_[i].sent, next);
   }
-  OnProgress();
+  OnAnswer();
   if (std::exchange(missed_response_, false)) requester_.Resend();
 }
 
@@ -203,6 +207,7 @@ bool WriteSource::AcknowledgeBefore(Psn psn) {
     return false;
   for (; !segments_.empty() && segments_.front().psn < psn; segments_.Recycle()) {
     peer_.qp.Note(Mark::kTidWriteSegment);
+    progressed_ = true;
     if (!segments_.front().ends_write) continue;
     if (--outstanding_ == 0) turn_ = {};
     requester_.DoRcCompletion();  // TID-41
@@ -216,14 +221,24 @@ void WriteSource::Seek(uint32_t packet) {
   next_packet_ = packet;
 }
 
-void WriteSource::OnProgress() {
-  retries_spent_ = 0;
+void WriteSource::NoteReceived(uint32_t packets) {
+  uint32_t& received = segments_.front().received;
+  progressed_ |= packets > received;
+  received = std::max(received, packets);
+}
+
+// TID-65. A sink that answers, but never gets the data, must not keep the retries alive.
+void WriteSource::OnAnswer() {
+  const bool progressed =
+      std::exchange(progressed_, false) || peer_.qp.env.Planted(Mutant::kRetriesNeverRunOut);
+  if (progressed) retries_spent_ = 0;
   if (!segments_.empty() && segments_.front().sent == segments_.front().packets) {
     RestartTimer();
   } else {
     retry_timer_.Stop();
   }
-  requester_.OnPeerProgress();
+  if (progressed) return requester_.OnPeerProgress();
+  requester_.OnReplay();
 }
 
 void WriteSource::RestartTimer() { peer_.connection.RestartRetryTimer(retry_timer_); }
@@ -234,12 +249,15 @@ void WriteSource::OnTimeout() {
   qp.NoteExpiry(rvt::TimerKind::kTidRetry);
   if (!qp.env.config.never_give_up && retries_spent_++ >= qp.attributes.retry_count) {
     qp.Note(Mark::kRetriesExhausted);
+    const bool answers = qp.attributes.retry_count > 0 && !resyncing();
     return requester_.FailWith(
         rvt::WcStatus::kRetryExceeded,
-        rvt::Format("the TID segment at PSN %#x got no answer from QP %#x, at the first try and %u "
-                    "retries (retry_cnt)",
-                    segments_.front().psn.wire(), rvt::Raw(qp.attributes.destination_qpn),
-                    qp.attributes.retry_count)
+        rvt::Format(
+            "the TID segment at PSN %#x was not acknowledged by QP %#x, at the first try "
+            "and %u retries (retry_cnt)%s",
+            segments_.front().psn.wire(), rvt::Raw(qp.attributes.destination_qpn),
+            qp.attributes.retry_count,
+            answers ? ". Small packets get through: is path_mtu too large for the link?" : "")
             .c_str());
   }
   resync_generation_ = newest_generation_->Next();

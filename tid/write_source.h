@@ -35,6 +35,7 @@ class WriteSource {
     bool ends_write = false;
     uint32_t sent = 0;       // packets, under their present flow PSNs
     uint32_t ever_sent = 0;  // under any
+    uint32_t received = 0;   // as far as the sink has said
   };
   using Index = rvt::Ring<Outgoing>::Index;
 
@@ -42,8 +43,9 @@ class WriteSource {
   void BuildResync(rvt::PacketWriter& writer);
   void OnNak(const Header& header, rvt::Psn psn);
   void OnResyncAnswer(const Header& header, rvt::Psn psn);
-  void Seek(uint32_t packet);  // in the oldest segment
-  void OnProgress();
+  void Seek(uint32_t packet);           // in the oldest segment
+  void NoteReceived(uint32_t packets);  // of the oldest segment
+  void OnAnswer();
   void RestartTimer();
   void OnTimeout();
 
@@ -61,6 +63,7 @@ class WriteSource {
   std::optional<Generation> resync_generation_;  // while its answer is awaited
   bool resync_due_ = false;
   bool missed_response_ = false;
+  bool progressed_ = false;  // the answer in hand tells of data that is news
   uint8_t retries_spent_ = 0;
   rvt::Timer retry_timer_;
 };

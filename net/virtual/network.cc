@@ -41,7 +41,10 @@ struct Network::Port : FaultListener {
   std::vector<Wire> incoming;
 };
 
-const char* Name(Loss loss) { return loss == Loss::kQueueFull ? "queue-full" : "partition"; }
+const char* Name(Loss loss) {
+  static constexpr const char* kNames[] = {"queue-full", "partition", "too-big"};
+  return kNames[rvt::Raw(loss)];
+}
 
 Network::Network() = default;
 Network::~Network() = default;
@@ -82,6 +85,9 @@ void Network::Launch(HostIndex from, const rvt::OutgoingPacket& packet, rvt::Tim
   };
   if (!tag.farewell && std::ranges::any_of(wire.partitions, covers_now)) {
     return Lose(from, packet, Loss::kPartition);
+  }
+  if (link.mtu != 0 && packet.bytes.size() + kIpAndUdpBytes > link.mtu) {
+    return Lose(from, packet, Loss::kTooBig);
   }
   if (!tag.farewell && link.queue_bytes != 0 &&
       wire.busy_until - now > TimeOnWire(link.queue_bytes, link.bits_per_second)) {

@@ -20,10 +20,11 @@ struct Link {
   rvt::Duration jitter{0};                     // up to this much more delay
   uint64_t bits_per_second = 100'000'000'000;  // 0 for no limit
   uint64_t queue_bytes = 0;                    // of packets waiting for the wire; 0 for no limit
+  uint32_t mtu = 0;                            // larger IP packets vanish; 0 for no limit
   friend bool operator==(const Link&, const Link&) = default;
 };
 
-enum class Loss : uint8_t { kQueueFull, kPartition };
+enum class Loss : uint8_t { kQueueFull, kPartition, kTooBig };
 const char* Name(Loss loss);  // "queue-full"
 
 class NetworkListener {

@@ -99,6 +99,7 @@ class Requester {
 
   uint8_t s_retry_ = 0;
   uint8_t s_rnr_retry_ = 0;
+  std::optional<Psn> last_gap_;   // that a sequence NAK named
   bool probe_next_ = false;       // RC-37: the next packet goes alone
   bool probe_sent_ = false;       // and nothing follows until it is answered
   bool awaiting_replay_ = false;  // RC-27

@@ -62,11 +62,10 @@ void Requester::OnNak(Psn psn, const Aeth& aeth) {
   if (!sequence) return FailWithNak(aeth.syndrome);
 
   if (!SpendRetry()) return;  // RC-39
+  if (std::exchange(last_gap_, psn) != psn) ++s_retry_;
   qp_.Note(Mark::kSequenceNakRetry);
   window_.OnLoss();
   Resend();
-  s_retry_ = qp_.attributes.retry_count;
-  s_rnr_retry_ = qp_.attributes.rnr_retry;
 }
 
 // RC-40, TID-49

@@ -66,6 +66,7 @@ void Auditor::RetireReceive(Request& message, End& end, const rvt::Completion& c
                     "the receive for " + message.Describe() + " completed out of turn");
   }
   message.receive.status = completion.status;
+  notifications_.OnReceiveCompleted(*end.receive_queue);
   if (completion.status == WcStatus::kSuccess) {
     CheckReceived(ledger_, end, message.receive.buffer, completion);
   }
@@ -83,6 +84,7 @@ void Auditor::OnDiscarded(rvt::Qpn, rvt::WorkId id) {
   }
   Posting& posting = receive ? request.receive : request;
   posting.abandoned = true;
+  end.receive_queue->ended += receive;
   Finish(posting);
 }
 
@@ -154,7 +156,9 @@ void Auditor::Poll(rvt::Engine& engine, rvt::Cq& cq) {
                              "wr_id " + to_string(polled.wr_id) + " was polled out of turn");
     }
     to_poll_.erase(next);
+    notifications_.OnPolled(polled);
   }
+  notifications_.OnCqEmpty();
 }
 
 void Auditor::CheckIdle(rvt::Engine& engine, rvt::Cq& cq) {

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "sim/model/memory.h"
+#include "sim/model/notifications.h"
 
 namespace softrvt::sim {
 
@@ -21,6 +22,8 @@ class Auditor final : public rvt::Observer {
   void CheckNothingHeld(const rvt::Engine& engine);
 
   const std::string& last_problem() const { return last_problem_; }
+  size_t unpolled() const { return to_poll_.size(); }
+  Notifications& notifications() { return notifications_; }
 
   void OnPosted(const rvt::Posted& posted) override;
   void OnRetired(const rvt::Completion& completion) override;
@@ -48,6 +51,7 @@ class Auditor final : public rvt::Observer {
   Ledger& ledger_;
   Memory& memory_;
   const net::HostIndex host_;
+  Notifications notifications_{ledger_};
   std::map<rvt::WorkId, uint64_t> outstanding_;  // gives the wr_id
   std::deque<rvt::Completion> to_poll_;
   std::vector<Region*> finished_;

@@ -20,6 +20,12 @@ std::string InsteadOfTheNext(const End& requester) {
   return ", but next is byte " + to_string(requester.bytes_executed) + " of " + next->Describe();
 }
 
+// A responder that counts PSNs otherwise takes some requests for duplicates, and executes the next.
+void ViolateTurn(Ledger& ledger, const End& requester, const std::string& effect) {
+  if (requester.psns_in_dispute) return;
+  ledger.Violate(Invariant::kExactlyOnce, effect + InsteadOfTheNext(requester));
+}
+
 // Passes over the requests that have no effect left to wait for.
 void Advance(End& requester) {
   for (Request* next; (next = NextToExecute(requester)) && !next->doom; ++requester.executed) {
@@ -61,6 +67,7 @@ const char* DifferenceFrom(const Request& message, const Region& buffer,
   if (completion.operation != (write ? kReceiveWriteWithImmediate : kReceive)) return "opcode";
   if (completion.length != header + message.length) return "length";
   if (completion.immediate != message.immediate()) return "immediate data";
+  if (completion.solicited != message.work->solicited) return "solicited flag";
   if (datagram && completion.source_qpn != requester.qpn) return "source QPN";
 
   const bool invalidates = message.work->operation == kSendWithInvalidate;
@@ -178,8 +185,9 @@ void CheckTargetWrite(Ledger& ledger, End& responder, uint64_t offset, rvt::Byte
              !next || next->doom || !next->work->is_write() ||
              !Covers(*next, offset, bytes.size()) ||
              offset != next->work->offset + requester.bytes_executed) {
-    ledger.Violate(Invariant::kExactlyOnce, describe() + InsteadOfTheNext(requester));
-  } else if (const auto wrong = FindMismatch(next->pattern(), requester.bytes_executed, bytes)) {
+    ViolateTurn(ledger, requester, describe());
+  } else if (const auto wrong = FindMismatch(next->pattern(), requester.bytes_executed, bytes);
+             wrong && !requester.psns_in_dispute) {
     ledger.Violate(Invariant::kExactBytes, "byte " + to_string(requester.bytes_executed + *wrong) +
                                                " of " + next->Describe() + " arrived wrong");
   }
@@ -192,9 +200,9 @@ void CheckTargetUpdate(Ledger& ledger, End& responder, uint64_t offset, const Wo
   if (!next || next->doom || next->work->operation != update.operation ||
       next->work->offset != offset || next->operand() != update.operand ||
       (update.operation == kCompareSwap && next->compare != update.compare)) {
-    return ledger.Violate(Invariant::kExactlyOnce,
-                          responder.Describe() + " executed " + Name(update.operation) + " at " +
-                              to_string(offset) + InsteadOfTheNext(requester));
+    return ViolateTurn(
+        ledger, requester,
+        responder.Describe() + " executed " + Name(update.operation) + " at " + to_string(offset));
   }
   next->word_before = update.before;
   next->word_after = update.after;
@@ -212,10 +220,10 @@ void CheckReceived(Ledger& ledger, End& responder, const Region& buffer,
   const Request* next = NextToExecute(requester);
   if (!next || next->doom || !next->work->takes_receive() ||
       (next->work->is_write() && requester.bytes_executed != next->length)) {
-    return ledger.Violate(Invariant::kExactlyOnce, responder.Describe() + " completed a receive" +
-                                                       InsteadOfTheNext(requester));
+    return ViolateTurn(ledger, requester, responder.Describe() + " completed a receive");
   }
   if (const char* difference = DifferenceFrom(*next, buffer, completion)) {
+    if (requester.psns_in_dispute) return;
     return ledger.Violate(Invariant::kExactBytes,
                           next->Describe() + " was received with the wrong " + difference);
   }

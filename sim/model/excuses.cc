@@ -65,22 +65,23 @@ std::string DoubtRetriesExceeded(const Request& request) {
   const End& end = *request.end;
   if (end.peer->has_left() || KeyInDoubt(request)) return "";
   const size_t disturbances = DisturbedAttemptsInARow(request);
-  if (disturbances > end.pair->retry_count) return "";
+  if (disturbances > end.attributes.retry_count) return "";
   return ", but the peer is there, and only " + to_string(disturbances) + " of its " +
-         to_string(end.pair->retry_count + 1) + " attempts in a row can have been disturbed";
+         to_string(end.attributes.retry_count + 1) + " attempts in a row can have been disturbed";
 }
 
 std::string DoubtRnrRetriesExceeded(const Request& request, rvt::Time now) {
-  const PairSpec& pair = *request.end->pair;
+  const uint8_t rnr_retry = request.end->attributes.rnr_retry;
   const ReceiveQueue& queue = *request.end->peer->receive_queue;
   if (!request.work->takes_receive()) return ", but it needs no receive";
-  if (pair.rnr_retry == kEndlessRnrRetries) return ", but rnr_retry is 7";
+  if (rnr_retry == kEndlessRnrRetries) return ", but rnr_retry is 7";
   const rvt::Time supplied = !queue.shared                ? request.receive.posted_at
                              : queue.posted < queue.total ? rvt::kNever
                                                           : queue.last_posted_at;
   if (supplied < request.first_sent) return ", but its receive was posted in time";
-  if (now - request.first_sent < pair.rnr_retry * rvt::RnrDelayOf(pair.min_rnr_timer)) {
-    return " before it can have waited " + to_string(pair.rnr_retry) + " times";
+  if (now - request.first_sent <
+      rnr_retry * rvt::RnrDelayOf(request.end->peer->attributes.min_rnr_timer)) {
+    return " before it can have waited " + to_string(rnr_retry) + " times";
   }
   return "";
 }
@@ -104,13 +105,15 @@ bool IsDeserved(const Request& request, rvt::WcStatus status) {
 
 // A sink gives up on a TID WRITE whose data stops coming (TID-66).
 bool MayGiveUpOnPeer(const End& end) {
-  return end.peer->has_left() || end.faults->disturbances.size() > end.pair->retry_count ||
-         (end.pair->timeout == 0 && !end.faults->disturbances.empty());
+  const EndAttributes& source = end.peer->attributes;
+  return end.peer->has_left() || end.faults->disturbances.size() > source.retry_count ||
+         (source.timeout == 0 && !end.faults->disturbances.empty());
 }
 
 }  // namespace
 
 void CheckFailure(Ledger& ledger, const Request& request, rvt::WcStatus status) {
+  if (request.end->faults->mtu_exceeded) return;
   std::string doubt;
   if (status == kRetryExceeded) {
     doubt = DoubtRetriesExceeded(request);
@@ -127,6 +130,7 @@ void CheckFailure(Ledger& ledger, const Request& request, rvt::WcStatus status) 
 
 void CheckReceiveFailure(Ledger& ledger, const End& responder, const Request& message,
                          rvt::WcStatus status) {
+  if (responder.faults->mtu_exceeded) return;
   if (status == kLocalLength && message.doom == kRemoteInvalidRequest) return;
   if (status == kLocalProtection && (message.receive.buffer_withdrawn || responder.upset)) return;
   if (status == kLocalAccess && MayBeDeniedWithAReceive(responder)) return;
@@ -136,7 +140,7 @@ void CheckReceiveFailure(Ledger& ledger, const End& responder, const Request& me
 }
 
 void CheckErrorState(Ledger& ledger, const End& end) {
-  if (end.upset || end.failed) return;
+  if (end.upset || end.failed || end.faults->mtu_exceeded) return;
   const End& peer = *end.peer;
   if (end.reliable()) {
     const auto sent = std::span(peer.requests).first(peer.started);
@@ -150,7 +154,7 @@ void CheckErrorState(Ledger& ledger, const End& end) {
 }
 
 void CheckTimeout(Ledger& ledger, const End& end) {
-  if (end.peer->has_left()) return;
+  if (end.peer->has_left() || end.faults->mtu_exceeded) return;
   if (end.ended < end.started) {
     const Request& oldest = *end.requests[end.ended];
     if (KeyInDoubt(oldest) || DisturbedAttemptsInARow(oldest) > 0) return;
@@ -161,8 +165,8 @@ void CheckTimeout(Ledger& ledger, const End& end) {
 }
 
 bool MayWaitForEver(const End& end) {
-  return end.reliable() && end.pair->timeout == 0 &&
-         (end.peer->has_left() || !end.faults->disturbances.empty());
+  return end.reliable() && end.attributes.timeout == 0 &&
+         (end.peer->has_left() || end.faults->mtu_exceeded || !end.faults->disturbances.empty());
 }
 
 }  // namespace softrvt::sim

@@ -43,7 +43,7 @@ std::optional<WcStatus> DoomOf(const Request& request) {
 const char* Name(Invariant invariant) {
   static constexpr const char* kNames[] = {"exact-bytes", "exactly-once", "completion-order",
                                            "safe-memory", "no-leak",      "no-false-error",
-                                           "liveness"};
+                                           "liveness",    "notification"};
   return kNames[rvt::Raw(invariant)];
 }
 
@@ -91,7 +91,8 @@ void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair, const PairS
   FaultLog& faults = fault_logs_.emplace_back();
   for (const Side side : {Side::kFrom, Side::kTo}) {
     const size_t index = ends_.size();
-    End& end = ends_.emplace_back(End{.pair = &pair, .side = side, .faults = &faults});
+    End& end = ends_.emplace_back(
+        End{.pair = &pair, .side = side, .attributes = pair.AttributesOf(side), .faults = &faults});
     end.host = scenario.FindHost(pair.host(side)) - scenario.hosts.data();
     end.host_tick = scenario.hosts[end.host].tick;
     end.peer = ends_.data() + (index ^ 1);
@@ -104,6 +105,7 @@ void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair, const PairS
     end.receive_queue = pair.srq ? &receive_queues_[{end.host, rvt::Raw(pair.type)}]
                                  : &receive_queues_[{index, -1}];
     end.receive_queue->shared = pair.srq;
+    ++end.receive_queue->qps;
     end.target.role = Region::Role::kTarget;
     end.target.owner = &end;
   }

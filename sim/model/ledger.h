@@ -71,12 +71,18 @@ struct ReceiveQueue {
   size_t messages_posted = 0;
   bool ran_short = false;  // at some time there were more messages than receives
   rvt::Time last_posted_at;
+
+  size_t qps = 0;  // that take from it, each one receive at a time
+  size_t ended = 0;
+  uint32_t limit = 0;  // of an SRQ that is armed
+  size_t ended_when_armed = 0;
 };
 
 // The packets of one pair, either way, that did not arrive once, whole and in good time.
 struct FaultLog {
   std::vector<rvt::Time> disturbances;  // when each could last have had an effect
   uint32_t duplicates = 0;
+  bool mtu_exceeded = false;  // the ends' MTUs differ, and a request is longer than the smaller
 
   size_t CountSince(rvt::Time start) const;
 };
@@ -85,6 +91,7 @@ struct FaultLog {
 struct End {
   const PairSpec* pair = nullptr;
   Side side = Side::kFrom;
+  EndAttributes attributes{};
   net::HostIndex host = 0;
   rvt::Duration host_tick{0};
   rvt::Qpn qpn{};
@@ -115,6 +122,7 @@ struct End {
   rvt::Time acknowledged_at;              // by an ACK that was news
   rvt::Time advanced_at;                  // a request succeeded, or a READ's bytes came in
 
+  bool psns_in_dispute = false;  // the ends give one of its READs different numbers of PSNs
   bool resource_timer_expired = false;
   bool in_error = false;
   bool closed = false;  // reset, destroyed, or never connected

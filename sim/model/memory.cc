@@ -1,6 +1,7 @@
 #include "sim/model/memory.h"
 
 #include <cstring>
+#include <utility>
 
 #include "sim/model/effects.h"
 
@@ -32,77 +33,84 @@ void Memory::Place(Region& region, std::span<const uint32_t> sizes, uint32_t ske
   region.lent = true;
 }
 
-void Memory::Register(rvt::Engine& engine, Region& region, rvt::Access access) {
-  if (region.sges.empty()) return;
-  const uint64_t iova = region.sges.front().address;
-  const uint64_t length = region.sges.back().address + region.sges.back().length - iova;
-  registering_ = &region;
+void Memory::Register(rvt::Engine& engine, Region& region, rvt::Access access, bool mr_per_sge) {
   region.access = access;
-  region.key =
-      engine.RegisterMemory({kPd, iova + kAddressOverIova, length, iova, access}, region.key);
-  for (rvt::Sge& sge : region.sges) sge.lkey = region.key;
-}
-
-void Memory::Deregister(rvt::Engine& engine, Region& region) {
-  if (region.key == rvt::Key{}) return;
-  CheckFreed(engine.DeregisterMemory(region.key), region);
-  region.key = {};
-}
-
-void Memory::Reregister(rvt::Engine& engine, Region& region) {
-  if (region.key == rvt::Key{}) return;
-  const rvt::Status status = engine.DeregisterMemory(region.key);
-  if (status == rvt::Status::kBusy) return;
-  CheckFreed(status, region);
-  const rvt::Key key = region.key;
-  Register(engine, region, region.access);
-  if (region.key != key) ledger_.Violate(Invariant::kMemory, Describe(region) + " lost its key");
-}
-
-void Memory::CheckFreed(rvt::Status status, const Region& region) {
-  if (status == rvt::Status::kOk && region.references == 0) return;
-  ledger_.Violate(Invariant::kNoLeak, Describe(region) + " could not be freed: " +
-                                          std::to_string(region.references) + " references remain");
-}
-
-void Memory::OnRegistered(rvt::MrId mr) {
-  regions_.resize(rvt::Raw(mr) + 1);
-  regions_.back() = registering_;
-  registering_->id = mr;
-}
-
-void Memory::OnReference(const rvt::ReferenceChange& change) {
-  Region* region = Find(change.mr);
-  if (!region) return ledger_.Violate(Invariant::kMemory, "a reference to an MR that never was");
-  region->references += change.taken ? 1 : -1;
-  if (region->references < 0) {
-    ledger_.Violate(Invariant::kMemory,
-                    "a reference to " + Describe(*region) + " was dropped twice");
+  const size_t step = mr_per_sge ? 1 : region.sges.size();
+  for (size_t i = 0; i < region.sges.size(); i += step) {
+    RegisterSges(engine, region, std::span(region.sges).subspan(i, step), rvt::Key{});
   }
 }
 
-Region* Memory::Find(rvt::MrId mr) const {
-  return rvt::Raw(mr) < regions_.size() ? regions_[rvt::Raw(mr)] : nullptr;
+void Memory::RegisterSges(rvt::Engine& engine, Region& region, std::span<rvt::Sge> sges,
+                          rvt::Key key) {
+  const uint64_t iova = sges.front().address;
+  const uint64_t length = sges.back().address + sges.back().length - iova;
+  key = engine.RegisterMemory({kPd, iova + kAddressOverIova, length, iova, region.access}, key);
+  mrs_.back() = {&region, key, iova, length};
+  region.mrs.push_back(static_cast<rvt::MrId>(mrs_.size() - 1));
+  for (rvt::Sge& sge : sges) sge.lkey = key;
+}
+
+void Memory::Deregister(rvt::Engine& engine, Region& region) {
+  for (const rvt::MrId id : std::exchange(region.mrs, {})) {
+    CheckFreed(engine.DeregisterMemory(Find(id)->key), *Find(id));
+  }
+}
+
+void Memory::Reregister(rvt::Engine& engine, Region& region) {
+  if (region.mrs.empty()) return;
+  const rvt::Key key = region.sges.front().lkey;
+  const rvt::Status status = engine.DeregisterMemory(key);
+  if (status == rvt::Status::kBusy) return;
+  CheckFreed(status, *Find(std::exchange(region.mrs, {}).front()));
+  RegisterSges(engine, region, region.sges, key);
+  if (region.sges.front().lkey == key) return;
+  ledger_.Violate(Invariant::kMemory, Describe(region) + " lost its key");
+}
+
+void Memory::CheckFreed(rvt::Status status, Mr& mr) {
+  mr.key = {};
+  if (status == rvt::Status::kOk && mr.references == 0) return;
+  ledger_.Violate(Invariant::kNoLeak, Describe(*mr.region) + " could not be freed: " +
+                                          std::to_string(mr.references) + " references remain");
+}
+
+void Memory::OnRegistered(rvt::MrId mr) { mrs_.resize(rvt::Raw(mr) + 1); }
+
+void Memory::OnReference(const rvt::ReferenceChange& change) {
+  Mr* mr = Find(change.mr);
+  if (!mr) return ledger_.Violate(Invariant::kMemory, "a reference to an MR that never was");
+  mr->references += change.taken ? 1 : -1;
+  mr->region->references += change.taken ? 1 : -1;
+  if (mr->references < 0) {
+    ledger_.Violate(Invariant::kMemory,
+                    "a reference to " + Describe(*mr->region) + " was dropped twice");
+  }
+}
+
+Memory::Mr* Memory::Find(rvt::MrId mr) {
+  return mr != rvt::MrId{} && rvt::Raw(mr) < mrs_.size() ? &mrs_[rvt::Raw(mr)] : nullptr;
 }
 
 std::optional<Memory::Spot> Memory::Admit(rvt::MrId mr, uint64_t address, size_t size,
                                           bool writing) {
-  const bool is_inline = mr == rvt::MrId{};
-  Region* region = is_inline ? inline_ : Find(mr);
+  const Mr* through = Find(mr);
+  Region* region = through ? through->region : mr == rvt::MrId{} ? inline_ : nullptr;
   if (!region) {
     ledger_.Violate(Invariant::kMemory,
                     "an access to memory that is neither registered nor inline");
     return std::nullopt;
   }
-  const auto offset = region->OffsetOf(is_inline ? address : address - kAddressOverIova, size);
+  const uint64_t iova = through ? address - kAddressOverIova : address;
+  const auto offset = region->OffsetOf(iova, size);
   const char* wrong = nullptr;
-  if (!is_inline && (region->key == rvt::Key{} || region->id != mr)) {
+  if (through && through->key == rvt::Key{}) {
     wrong = " after its deregistration";
-  } else if (!is_inline && region->references == 0) {
+  } else if (through && through->references == 0) {
     wrong = " without an MR reference";
   } else if (!region->lent) {
     wrong = " after its completion";
-  } else if (!offset) {
+  } else if (!offset || (through && iova - through->iova >= through->length)) {
     wrong = " out of bounds";
   } else if (region->role != Role::kTarget && writing == (region->role == Role::kSource)) {
     wrong = ", which is not what it is for";

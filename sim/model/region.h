@@ -14,7 +14,7 @@ void FillPattern(uint64_t pattern, uint64_t offset, rvt::MutableBytes into);
 // The index of the first byte that differs, if any does.
 std::optional<size_t> FindMismatch(uint64_t pattern, uint64_t offset, rvt::Bytes bytes);
 
-// One MR: a request's buffer, or the memory that a peer's requests reach. Only what its SGEs cover
+// A request's buffer, or the memory that a peer's requests reach. Only what its SGEs cover
 // exists, and `bytes` holds that end to end.
 struct Region {
   enum class Role : uint8_t { kSource, kLanding, kReceive, kTarget };
@@ -27,11 +27,10 @@ struct Region {
   uint64_t bytes_written = 0;
   End* owner = nullptr;
 
-  rvt::Key key{};  // 0 unless it is registered
-  rvt::MrId id{};  // of its latest registration
+  std::vector<rvt::MrId> mrs;  // while it is registered: one for all SGEs, or one for each
   rvt::Access access = 0;
-  int references = 0;
-  bool lent = false;  // to the engine: from the post to the completion
+  int references = 0;  // to all of them
+  bool lent = false;   // to the engine: from the post to the completion
 
   // Where this range of addresses lies in `bytes`. Empty unless one SGE holds all of it.
   std::optional<uint64_t> OffsetOf(uint64_t iova, uint64_t size) const;

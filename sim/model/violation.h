@@ -14,6 +14,7 @@ enum class Invariant : uint8_t {
   kNoLeak,        // no reference, TID entry, flow or budget outlasts its work
   kNoFalseError,  // every refusal and failure has a cause outside the engine
   kLiveness,
+  kNotification,  // CQs and SRQs raise the events that they are armed for, and no others
 };
 
 const char* Name(Invariant invariant);  // "exact-bytes"

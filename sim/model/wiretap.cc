@@ -30,6 +30,11 @@ void Wiretap::NoteSent(End& sender, const rvt::PacketTag& tag) {
     Request& request = *sender.requests[sender.started++];
     request.first_sent = ledger_.now();
     request.plain_message = tag.kind == PacketKind::kSend || tag.kind == PacketKind::kWrite;
+    const uint32_t mtu = sender.attributes.mtu, peer_mtu = sender.peer->attributes.mtu;
+    if (mtu != peer_mtu && !request.work->is_local() && request.length > std::min(mtu, peer_mtu)) {
+      sender.faults->mtu_exceeded = true;
+      sender.psns_in_dispute |= request.work->operation == rvt::Operation::kRead;
+    }
   }
 }
 
@@ -56,9 +61,13 @@ void Wiretap::OnLost(net::HostIndex, const rvt::OutgoingPacket& packet, net::Los
 void Wiretap::OnLaunched(net::HostIndex, const rvt::OutgoingPacket& packet, rvt::Time arrival) {
   constexpr int kTurnsInLine = 16;
   const End* sender = ledger_.EndOf(packet.tag.qpn);
-  if (!sender || sender->pair->timeout == 0) return;
+  if (!sender) return;
   arrival += kTurnsInLine * (sender->host_tick + sender->peer->host_tick);
-  if (arrival - ledger_.now() > rvt::AckTimeoutOf(sender->pair->timeout) / 4) {
+  const auto is_late_for = [&](const End& end) {
+    const uint8_t timeout = end.attributes.timeout;
+    return timeout != 0 && arrival - ledger_.now() > rvt::AckTimeoutOf(timeout) / 4;
+  };
+  if (is_late_for(*sender) || is_late_for(*sender->peer)) {
     sender->faults->disturbances.push_back(arrival);
   }
 }

@@ -61,7 +61,7 @@ void Connector::Connect(User& user) {
 void Connector::Disconnect(User& user) {
   for (auto& [id, connection] : connections_) {
     if (connection.user != &user || std::exchange(connection.disconnecting, true)) continue;
-    user.Apply(Upset::kError);
+    user.Apply({.action = Upset::kError});
     node_.Expect(manager_.Disconnect(id), "disconnecting");
   }
 }

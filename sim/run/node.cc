@@ -1,6 +1,7 @@
 #include "sim/run/node.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace softrvt::sim {
 namespace {
@@ -32,14 +33,47 @@ Node::Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, L
   engine_.Subscribe(auditor_, {kWork, kQps, kMemory, kRecovery, kProblems});
 }
 
-void Node::Start() { cq_ = engine_.CreateCq(2 * ledger_.requests().size() + 1); }
+void Node::Start() { cq_ = engine_.CreateCq(cq_capacity()); }
 
-rvt::Srq& Node::SrqFor(const ReceiveQueue& queue) {
+rvt::Srq& Node::SrqFor(ReceiveQueue& queue) {
   for (const auto& [owner, srq] : srqs_) {
     if (owner == &queue) return *srq;
   }
   const uint32_t capacity = queue.total + 1;
-  return *srqs_.emplace_back(&queue, engine_.CreateSrq({kPd, capacity, kMaxSges})).second;
+  return *srqs_.emplace_back(&queue, engine_.CreateSrq({kPd, capacity, kMaxSges, &queue})).second;
+}
+
+void Node::ArmCq(rvt::Notify when) {
+  Settle();
+  auditor_.notifications().ArmCq(when);
+  engine_.ArmCq(*cq_, when);
+}
+
+void Node::ArmSrq(ReceiveQueue& queue, uint32_t limit) {
+  limit = std::min<size_t>(limit, queue.total + 1);
+  auditor_.notifications().ArmSrq(queue, limit);
+  Expect(engine_.ArmSrq(SrqFor(queue), limit), "arming an SRQ");
+}
+
+void Node::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
+  if (event != rvt::AsyncEvent::kSrqLimitReached) return;
+  auditor_.notifications().OnSrqLimit(*static_cast<ReceiveQueue*>(owner));
+}
+
+// The polling that follows shows whether every completion is still there.
+void Node::ResizeCq() {
+  const uint32_t held = auditor_.unpolled();
+  const bool all_delivered = spec_.engine.send_completion_delay.count() == 0;
+  if (all_delivered && engine_.ResizeCq(*cq_, held - 1) == rvt::Status::kOk) {
+    ledger_.Violate(Invariant::kOrder, "a CQ was made smaller than what it holds");
+  }
+  Expect(engine_.ResizeCq(*cq_, held), "shrinking the CQ");
+  Expect(engine_.ResizeCq(*cq_, cq_capacity()), "enlarging the CQ");
+}
+
+void Node::Settle() {
+  if (auditor_.unpolled() > 0 && std::exchange(resize_due_, false)) ResizeCq();
+  auditor_.Settle(engine_, *cq_);
 }
 
 rvt::Time Node::NextTurn(const net::Network& network) const {

@@ -17,12 +17,15 @@ class Node final : public rvt::Host {
   rvt::Cq& cq() { return *cq_; }
   Memory& memory() { return memory_; }
   Auditor& auditor() { return auditor_; }
-  rvt::Srq& SrqFor(const ReceiveQueue& queue);
+  rvt::Srq& SrqFor(ReceiveQueue& queue);
+  void ArmCq(rvt::Notify when);
+  void ArmSrq(ReceiveQueue& queue, uint32_t limit);
+  void ResizeCqWhenInUse() { resize_due_ = true; }
 
   void Start();  // once every observer has subscribed
   rvt::Time NextTurn(const net::Network& network) const;
   void TakeTurn(net::Network& network);
-  void Settle() { auditor_.Settle(engine_, *cq_); }
+  void Settle();
   void Stop();  // after its QPs have been destroyed
 
   // For a verb that has no reason to refuse.
@@ -38,11 +41,14 @@ class Node final : public rvt::Host {
                                      uint64_t swap_or_add, uint64_t compare) override {
     return memory_.Update(mr, address, operation, swap_or_add, compare);
   }
-  void OnCompletionEvent(void*) override {}
-  void OnAsyncEvent(rvt::AsyncEvent, void*) override {}
+  void OnCompletionEvent(void*) override { auditor_.notifications().OnCompletionEvent(); }
+  void OnAsyncEvent(rvt::AsyncEvent event, void* owner) override;
   uint64_t Random() override { return random_.Next(); }
 
  private:
+  uint32_t cq_capacity() const { return 2 * ledger_.requests().size() + 1; }
+  void ResizeCq();
+
   const HostSpec& spec_;
   const net::HostIndex index_;
   Ledger& ledger_;
@@ -55,6 +61,7 @@ class Node final : public rvt::Host {
   rvt::Cq* cq_ = nullptr;
   std::vector<std::pair<const ReceiveQueue*, rvt::Srq*>> srqs_;
   rvt::Time rests_until_;
+  bool resize_due_ = false;
 };
 
 }  // namespace softrvt::sim

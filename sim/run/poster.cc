@@ -29,7 +29,8 @@ void PrepareBuffer(Node& node, Request& request) {
     node.memory().Place(buffer, work.sizes, work.skew);
   }
   if (!work.inline_data) {
-    node.memory().Register(node.engine(), buffer, work.fetches() ? rvt::kLocalWrite : 0);
+    node.memory().Register(node.engine(), buffer, work.fetches() ? rvt::kLocalWrite : 0,
+                           work.mr_per_sge);
   }
   if (work.defect == Defect::kBadLkey) {
     for (rvt::Sge& sge : buffer.sges) sge.lkey = Spoilt(sge.lkey);
@@ -85,6 +86,7 @@ void PostRequest(Ledger& ledger, Node& node, rvt::Qp& qp, Request& request) {
   rvt::SendRequest send{.wr_id = request.send_wr_id(),
                         .operation = work.operation,
                         .signaled = request.signaled,
+                        .solicited = work.solicited,
                         .fenced = work.fenced,
                         .inline_data = work.inline_data,
                         .sges = request.buffer.sges,
@@ -108,7 +110,7 @@ void PostRequest(Ledger& ledger, Node& node, rvt::Qp& qp, Request& request) {
 
 void PostReceive(Ledger& ledger, Node& node, rvt::Qp* qp, Request& message) {
   End& end = *message.end->peer;
-  const ReceiveQueue& queue = *end.receive_queue;
+  ReceiveQueue& queue = *end.receive_queue;
   std::vector<uint32_t> sizes = message.work->receive_sizes;
   if (sizes.empty() && !message.work->is_write()) sizes.push_back(message.length);
   if (queue.shared || !end.reliable()) {  // any message may land in it
@@ -122,7 +124,7 @@ void PostReceive(Ledger& ledger, Node& node, rvt::Qp* qp, Request& message) {
   buffer.role = Region::Role::kReceive;
   buffer.owner = &end;
   node.memory().Place(buffer, sizes, message.work->skew);
-  node.memory().Register(node.engine(), buffer, rvt::kLocalWrite);
+  node.memory().Register(node.engine(), buffer, rvt::kLocalWrite, message.work->mr_per_sge);
 
   NoteReceivePosted(ledger, message);
   const rvt::ReceiveRequest receive{message.receive_wr_id(), buffer.sges};

@@ -64,7 +64,7 @@ class Simulation {
     users_.reserve(ledger_.ends().size());
     for (End& end : ledger_.ends()) {
       users_.emplace_back(ledger_, agenda_, nodes_[end.host], end);
-      const uint8_t timeout = end.pair->timeout;
+      const uint8_t timeout = end.attributes.timeout;
       longest_timeout_ = std::max(longest_timeout_, timeout == 0 ? 1s : rvt::AckTimeoutOf(timeout));
     }
     for (const End& end : ledger_.ends()) {

@@ -56,15 +56,15 @@ rvt::QpAttributes User::Attributes() const {
           .qkey = kQkey,
           .route = RouteOf(end_),
           .destination_qpn = end_.peer->qpn,
-          .mtu = pair.mtu,
+          .mtu = end_.attributes.mtu,
           .rq_psn = from ? pair.peer_psn : pair.psn,
           .sq_psn = from ? pair.psn : pair.peer_psn,
-          .timeout = pair.timeout,
-          .retry_count = pair.retry_count,
-          .rnr_retry = pair.rnr_retry,
-          .min_rnr_timer = pair.min_rnr_timer,
-          .max_rd_atomic = pair.max_rd_atomic,
-          .max_dest_rd_atomic = pair.max_rd_atomic};
+          .timeout = end_.attributes.timeout,
+          .retry_count = end_.attributes.retry_count,
+          .rnr_retry = end_.attributes.rnr_retry,
+          .min_rnr_timer = end_.attributes.min_rnr_timer,
+          .max_rd_atomic = end_.attributes.max_rd_atomic,
+          .max_dest_rd_atomic = end_.peer->attributes.max_rd_atomic};
 }
 
 void User::Connect(rvt::QpAttributes attributes) {
@@ -93,9 +93,9 @@ void User::Close() {
   for (Request* request : std::span(end_.requests).subspan(end_.posted)) request->abandoned = true;
 }
 
-void User::Apply(Upset action, rvt::Duration duration) {
+void User::Apply(const EventSpec& event) {
   if (end_.closed) return;
-  switch (action) {
+  switch (event.action) {
     case Upset::kError:
       end_.upset = true;
       MoveTo(QpState::kError);
@@ -111,7 +111,7 @@ void User::Apply(Upset action, rvt::Duration duration) {
     case Upset::kPause:
       if (node_.engine().QueryQp(*qp_).state != QpState::kRts) break;
       MoveTo(QpState::kSqd);
-      paused_until_ = ledger_.now() + duration;
+      paused_until_ = ledger_.now() + event.duration;
       break;
     case Upset::kDeregisterTarget:
       end_.upset = end_.target_withdrawn = true;
@@ -127,6 +127,18 @@ void User::Apply(Upset action, rvt::Duration duration) {
     case Upset::kDeregisterReceive:
       Withdraw(end_.receives_ended < receives_posted_ ? &end_.incoming[end_.receives_ended]->receive
                                                       : nullptr);
+      break;
+    case Upset::kArmCq:
+      node_.ArmCq(rvt::Notify::kAny);
+      break;
+    case Upset::kArmCqSolicited:
+      node_.ArmCq(rvt::Notify::kSolicited);
+      break;
+    case Upset::kResizeCq:
+      node_.ResizeCqWhenInUse();
+      break;
+    case Upset::kArmSrq:
+      node_.ArmSrq(*end_.receive_queue, event.limit);
       break;
   }
   node_.Settle();
@@ -146,10 +158,10 @@ void User::FreeTarget() {
   node_.memory().Deregister(node_.engine(), end_.target);
 }
 
-void User::GiveUp() { Apply(Upset::kReset); }
+void User::GiveUp() { Apply({.action = Upset::kReset}); }
 
 void User::HandOver() {
-  Apply(Upset::kReset);
+  Apply({.action = Upset::kReset});
   qp_ = nullptr;
 }
 
@@ -203,8 +215,7 @@ void User::Act() {
     paused_until_ = kNever;
     MoveTo(QpState::kRts);
   }
-  for (; due(NextEvent()); events_.pop_back())
-    Apply(events_.back()->action, events_.back()->duration);
+  for (; due(NextEvent()); events_.pop_back()) Apply(*events_.back());
   ledger_.NoteProgress();
 }
 

@@ -18,7 +18,7 @@ class User {
   void Connect(rvt::QpAttributes attributes);  // to RTS. Its times count from here.
   void AllowSends();
   bool connected() const { return connected_at_ != rvt::kNever; }
-  void Apply(Upset action, rvt::Duration duration = {});
+  void Apply(const EventSpec& event);
   void GiveUp();    // the connection could not be made
   void HandOver();  // resets the QP for an heir
   void Stop();      // frees everything

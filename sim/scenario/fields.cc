@@ -134,6 +134,27 @@ Field Label(const char* key, std::string& value) {
 
 Field End(Side& side) { return Choice("end", side, {"from", "to"}); }
 
+// A value of `to` that is otherwise that of `from`. `make` gives the field for a plain value.
+template <typename T, typename Make>
+Field OrSame(std::optional<T>& value, Make make) {
+  T unused{};
+  Field field = make(unused);
+  field.expected = "same, or " + field.expected;
+  field.get = [&value, make] { return value ? make(*value).get() : Words{"same"}; };
+  field.set = [&value, make](const Words& words) {
+    T parsed{};
+    const bool same = absl::EqualsIgnoreCase(words[0], "same");
+    if (!same && !make(parsed).set(words)) return false;
+    value = same ? std::nullopt : std::optional(parsed);
+    return true;
+  };
+  return field;
+}
+
+Field PeerCount(const char* key, std::optional<uint8_t>& value, uint8_t low, uint8_t high) {
+  return OrSame(value, [=](uint8_t& plain) { return Count(key, plain, low, high); });
+}
+
 Field Required(Field field) {
   field.required = true;
   return field;
@@ -190,6 +211,12 @@ std::vector<Field> FieldsOf(PairSpec& pair) {
           Count("rnr_retry", pair.rnr_retry, 0, 7),
           Count("min_rnr_timer", pair.min_rnr_timer, 0, 31),
           Count("max_rd_atomic", pair.max_rd_atomic, 1, rvt::kMaxRdAtomic),
+          OrSame(pair.peer_mtu, [](uint32_t& mtu) { return PacketSize("peer_mtu", mtu); }),
+          PeerCount("peer_timeout", pair.peer_timeout, 0, 31),
+          PeerCount("peer_retry_count", pair.peer_retry_count, 0, 7),
+          PeerCount("peer_rnr_retry", pair.peer_rnr_retry, 0, 7),
+          PeerCount("peer_min_rnr_timer", pair.peer_min_rnr_timer, 0, 31),
+          PeerCount("peer_max_rd_atomic", pair.peer_max_rd_atomic, 1, rvt::kMaxRdAtomic),
           Flag("srq", pair.srq),
           Flag("cm", pair.cm),
           Flag("reject", pair.reject),
@@ -211,6 +238,8 @@ std::vector<Field> FieldsOf(WorkSpec& work) {
       Flag("signaled", work.signaled),
       Flag("fenced", work.fenced),
       Flag("inline", work.inline_data),
+      Flag("solicited", work.solicited),
+      Flag("mr_per_sge", work.mr_per_sge),
       Span("receive_at", work.receive_at),
       Sizes("receive_size", work.receive_sizes),
       Count("window", work.window, 0, UINT32_MAX),
@@ -220,17 +249,22 @@ std::vector<Field> FieldsOf(WorkSpec& work) {
 }
 
 std::vector<Field> FieldsOf(EventSpec& event) {
-  return {Label("qp", event.qp), End(event.side), Span("at", event.at),
+  return {Label("qp", event.qp),
+          End(event.side),
+          Span("at", event.at),
           Required(Choice("action", event.action,
                           {"error", "reset", "destroy", "pause", "deregister-target",
-                           "deregister-buffer", "deregister-receive", "reregister-target"})),
-          Span("duration", event.duration)};
+                           "deregister-buffer", "deregister-receive", "reregister-target", "arm-cq",
+                           "arm-cq-solicited", "resize-cq", "arm-srq"})),
+          Span("duration", event.duration),
+          Count("limit", event.limit, 1, 1'000'000)};
 }
 
 std::vector<Field> FieldsOf(LinkSpec& spec) {
   net::Link& link = spec.link;
   return After(spec.between, {Span("delay", link.delay), Span("jitter", link.jitter),
-                              Rate("rate", link.bits_per_second), Size("queue", link.queue_bytes)});
+                              Rate("rate", link.bits_per_second), Size("queue", link.queue_bytes),
+                              Size("mtu", link.mtu)});
 }
 
 std::vector<Field> FieldsOf(PartitionSpec& partition) {

@@ -64,6 +64,10 @@ Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& p
   if (Verdict verdict = CheckHostName(scenario, "to", pair.to)) return verdict;
   if (pair.cm && pair.type == QpType::kUc) return Complaint{"cm", "false on UC"};
   if (pair.reject && !pair.cm) return Complaint{"reject", "false without cm"};
+  if (pair.peer_mtu && pair.type != QpType::kRc) return Complaint{"peer_mtu", "same, but on RC"};
+  if (pair.cm && pair.AttributesOf(Side::kFrom) != pair.AttributesOf(Side::kTo)) {
+    return Complaint{"cm", "false for ends whose attributes differ"};
+  }
   if (pair.reuses.empty()) return std::nullopt;
   const PairSpec* old = pairs.Find(pair.reuses);
   const bool first_heir = reused.insert(old).second;
@@ -160,6 +164,9 @@ Verdict Check(const Scenario& scenario, const EventSpec& event, const PairIndex&
   if (!pair) return Complaint{"qp", OneOf("qp", scenario.pairs)};
   if (event.action == Upset::kDeregisterReceive && (pair->srq || pair->type != QpType::kRc)) {
     return Complaint{"action", "deregister-receive only on an RC pair with no SRQ"};
+  }
+  if (event.action == Upset::kArmSrq && !pair->srq) {
+    return Complaint{"action", "arm-srq only on a pair with an SRQ"};
   }
   return std::nullopt;
 }

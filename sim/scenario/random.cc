@@ -40,7 +40,9 @@ class Generator {
     if (random_.Chance(0.05)) AddDefect();
     if (random_.Chance(0.1)) AddUpset();
     if (random_.Chance(0.08)) AddEvent(Upset::kPause);
+    if (random_.Chance(0.3)) AddQueueEvents();
     if (random_.Chance(0.92)) AddFaults();
+    if (random_.Chance(0.05)) AddLastingFault();
     if (random_.Chance(0.08)) AddPartition();
     return std::move(scenario_);
   }
@@ -110,6 +112,21 @@ class Generator {
     pair.max_rd_atomic = random_.Pick({1, 2, 4, 16, 16});
     pair.cm = pair.type != QpType::kUc && random_.Chance(0.1);
     pair.reject = pair.cm && random_.Chance(0.03);
+    ChoosePeerAttributes(pair);
+  }
+
+  void ChoosePeerAttributes(PairSpec& pair) {
+    const bool differs = !pair.cm && pair.type == QpType::kRc && random_.Chance(0.3);
+    const auto maybe = [&](auto& attribute, double chance, uint32_t value) {
+      attribute.reset();
+      if (differs && random_.Chance(chance)) attribute = value;
+    };
+    maybe(pair.peer_mtu, 0.03, random_.Pick({256, 512, 1024}));
+    maybe(pair.peer_timeout, 0.6, random_.Between(8, 13));
+    maybe(pair.peer_retry_count, 0.2, random_.Between(3, 7));
+    maybe(pair.peer_rnr_retry, 0.2, random_.Between(3, 7));
+    maybe(pair.peer_min_rnr_timer, 0.5, random_.Between(8, 24));
+    maybe(pair.peer_max_rd_atomic, 0.6, random_.Pick({1, 3, 16}));
   }
 
   void AddPair() {
@@ -218,6 +235,8 @@ class Generator {
     work.operation = SomeOperation(pair.type);
     work.signaled = random_.Chance(0.7);
     work.fenced = pair.type == QpType::kRc && random_.Chance(fence_chance_);
+    work.solicited = work.takes_receive() && random_.Chance(0.3);
+    work.mr_per_sge = random_.Chance(0.3);
     ChooseShape(pair, work);
     if (work.takes_receive()) ChooseReceive(work);
     if (uses_windows_ && pair.type == QpType::kRc && work.has_remote_address() &&
@@ -274,7 +293,13 @@ class Generator {
     using enum Upset;
     AddEvent(random_.Pick({kError, kReset, kDestroy, kDeregisterTarget, kDeregisterTarget,
                            kDeregisterBuffer, kDeregisterReceive, kReregisterTarget}));
-    if (FindFlaw(scenario_)) scenario_.events.pop_back();
+  }
+
+  void AddQueueEvents() {
+    using enum Upset;
+    for (int i = random_.Between(1, 6); i > 0; --i) {
+      AddEvent(random_.Pick({kArmCq, kArmCqSolicited, kResizeCq, kArmSrq}));
+    }
   }
 
   // Soon after some request, so that it often finds work in flight.
@@ -285,6 +310,8 @@ class Generator {
                                 .at = work.at + SomePause(),
                                 .action = action,
                                 .duration = action == Upset::kPause ? SomePause() : 0ns});
+    if (action == Upset::kArmSrq) scenario_.events.back().limit = random_.Between(1, 12);
+    if (FindFlaw(scenario_)) scenario_.events.pop_back();
   }
 
   void AddFaults() {
@@ -301,6 +328,20 @@ class Generator {
     if (random_.Chance(0.15)) faults.stale = 0.5;
     faults.stale_delay = random_.Pick<Duration>({10us, 50us, 500us, 3 * ack_timeout()});
     faults.heal = rvt::Time(clock_ + UpTo(40 * ack_timeout()));
+  }
+
+  // One that never heals, while other packets get through. Work may then fail, but it must end.
+  void AddLastingFault() {
+    if (random_.Chance(0.25)) {
+      scenario_.links.back().link.mtu = random_.Between(100, 700);
+      return;
+    }
+    net::Rule rule{.kind = static_cast<rvt::PacketKind>(random_.Below(rvt::kPacketKinds)),
+                   .last = net::Rule::kEndless};
+    rule.first = random_.Pick({1, 1, 2, 10});
+    rule.final_only = random_.Chance(0.2);
+    if (random_.Chance(0.3)) rule.host = OneOf(scenario_.hosts).name;
+    scenario_.faults.rules.push_back(rule);
   }
 
   void AddPartition() {

@@ -7,6 +7,18 @@ namespace softrvt::sim {
 
 using enum rvt::Operation;
 
+EndAttributes PairSpec::AttributesOf(Side side) const {
+  const auto pick = [side](auto own, auto peer) {
+    return side == Side::kTo ? peer.value_or(own) : own;
+  };
+  return {pick(mtu, peer_mtu),
+          pick(timeout, peer_timeout),
+          pick(retry_count, peer_retry_count),
+          pick(rnr_retry, peer_rnr_retry),
+          pick(min_rnr_timer, peer_min_rnr_timer),
+          pick(max_rd_atomic, peer_max_rd_atomic)};
+}
+
 uint64_t WorkSpec::length() const {
   return is_atomic() ? sizeof(uint64_t) : std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
 }

@@ -1,6 +1,7 @@
 // Everything that decides a simulation. docs/simulator.md describes each field.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -26,7 +27,18 @@ struct HostSpec {
 enum class Side : uint8_t { kFrom, kTo };
 constexpr Side Opposite(Side side) { return side == Side::kFrom ? Side::kTo : Side::kFrom; }
 
-// Two QPs that talk to each other, with the same attributes.
+// The attributes in which the ends of a pair may differ.
+struct EndAttributes {
+  uint32_t mtu;
+  uint8_t timeout;
+  uint8_t retry_count;
+  uint8_t rnr_retry;
+  uint8_t min_rnr_timer;
+  uint8_t max_rd_atomic;
+  friend bool operator==(const EndAttributes&, const EndAttributes&) = default;
+};
+
+// Two QPs that talk to each other.
 struct PairSpec {
   std::string name = "qp";
   rvt::QpType type = rvt::QpType::kRc;
@@ -41,12 +53,19 @@ struct PairSpec {
   uint8_t rnr_retry = 7;
   uint8_t min_rnr_timer = 12;
   uint8_t max_rd_atomic = rvt::kMaxRdAtomic;
+  std::optional<uint32_t> peer_mtu;  // these six are for `to`, where it differs from `from`
+  std::optional<uint8_t> peer_timeout;
+  std::optional<uint8_t> peer_retry_count;
+  std::optional<uint8_t> peer_rnr_retry;
+  std::optional<uint8_t> peer_min_rnr_timer;
+  std::optional<uint8_t> peer_max_rd_atomic;
   bool srq = false;
   bool cm = false;      // connects, and in the end disconnects, through the connection manager
   bool reject = false;  // `to` refuses that connection
   std::string reuses;   // an earlier pair, whose QPs it resets and takes once they are idle
 
   const std::string& host(Side side) const { return side == Side::kFrom ? from : to; }
+  EndAttributes AttributesOf(Side side) const;
 };
 
 // A mistake that the user makes on purpose.
@@ -65,6 +84,8 @@ struct WorkSpec {
   bool signaled = true;
   bool fenced = false;
   bool inline_data = false;
+  bool solicited = false;
+  bool mr_per_sge = false;  // here and in its receive
   rvt::Duration receive_at{0};
   std::vector<uint32_t> receive_sizes;  // if empty, one SGE that just fits
   uint32_t window = 0;                  // the number that binds, uses or invalidates it; 0: none
@@ -89,6 +110,10 @@ enum class Upset : uint8_t {
   kDeregisterBuffer,   // of the oldest unfinished request
   kDeregisterReceive,  // of the oldest unfinished receive
   kReregisterTarget,   // as ibv_rereg_mr, which keeps the key
+  kArmCq,              // the host's only one
+  kArmCqSolicited,
+  kResizeCq,  // to just what it holds and back, when it next holds any
+  kArmSrq,
 };
 
 // What the user does to a QP in mid-flight.
@@ -98,6 +123,7 @@ struct EventSpec {
   rvt::Duration at{0};
   Upset action = Upset::kError;
   rvt::Duration duration{0};
+  uint32_t limit = 1;  // of an SRQ
 };
 
 // Which links a setting is for. An empty name stands for every host.
