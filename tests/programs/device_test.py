@@ -130,7 +130,7 @@ def test_sockets_bind_only_loopback_by_default(two_hosts):
     sockets = host.execute(["ss", "-Huan"]).stdout.splitlines()
     bound = sorted(line.split()[3] for line in sockets)
     port = bound[0].split(":")[-1]
-    assert bound == [f"127.0.0.1:{port}", f"127.255.255.255:{port}"]  # the second only sends
+    assert bound == [f"127.0.0.1:{port}"]
 
 
 def test_doctor_passes_a_sound_installation(host):
