@@ -10,6 +10,7 @@ namespace {
 
 int PrintEnvironment(DeviceOptions& options) {
   topology::Settings settings = options.Apply();
+  if (settings.virtual_time) return Fail(kExitUsage, topology::kVirtualNeedsLauncher);
   const std::string unserved = topology::NeedsLauncher(settings);
   if (!unserved.empty()) return Fail(kExitUsage, unserved);
   Variables variables = LoaderVariables(settings);

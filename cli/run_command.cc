@@ -1,82 +1,69 @@
 #include <memory>
 
-#include "cli/launch/child.h"
-#include "cli/launch/device_options.h"
 #include "cli/launch/error.h"
 #include "cli/launch/executable.h"
 #include "cli/launch/namespaces.h"
 #include "cli/launch/outputs.h"
+#include "cli/run/runner.h"
+#include "cli/run/sweep.h"
+#include "cli/run/verify.h"
 #include "cli/subcommands.h"
-#include "net/fault/units.h"
 
 namespace softrvt::cli {
 namespace {
 
-struct Request {
-  DeviceOptions options;
-  std::optional<net::Range> seeds;
-  bool isolate = false;
-  ProgramLine program;
-};
+constexpr uint64_t kMostJobs = 64;
 
-Ending RunOnce(Supervisor& supervisor, const topology::Settings& settings,
-               const ProgramLine& program) {
-  if (!HasOutputs(settings)) return supervisor.Run(program, [] {});
-  Outputs outputs(settings);
-  Ending ending = supervisor.Run(program, [&] { outputs.Update(); });
-  if (supervisor.has_stragglers()) {
-    Say(program[0] + " has left processes running. What they do from now on is not recorded.");
+// Returns what is wrong with the combination of options, or "".
+std::string FindConflict(const Request& request, const topology::Settings& settings) {
+  if (request.seeds && request.options.given().seed) return "--seed and --seeds exclude each other";
+  if (request.jobs > 1 && !request.seeds) return "-j needs --seeds";
+  if (request.pause_at && (request.seeds || request.verify)) {
+    return "--pause-at excludes --seeds and --verify";
   }
-  ending.status = outputs.Collect(ending.status);
-  return ending;
+  const char* const option = request.jobs > 1   ? "-j"
+                             : request.timeout  ? "--timeout"
+                             : request.pause_at ? "--pause-at"
+                             : request.verify   ? "--verify"
+                                                : nullptr;
+  if (option == nullptr || StartsVirtualJob(settings)) return "";
+  return std::string(option) +
+         (settings.virtual_time ? " belongs on the outermost `run --virtual`" : " needs --virtual");
 }
 
-int RunSeeds(const Request& request, const topology::Settings& settings) {
-  const auto [first, last] = *request.seeds;
-  Supervisor supervisor;
-  for (uint64_t seed = first;; ++seed) {
-    const std::string name = std::to_string(seed);
-    Export({{kSeedVariable, name}});
-    const Ending ending = RunOnce(supervisor, settings, request.program);
-    if (supervisor.interrupted()) {
-      Say("interrupted at seed " + name);
-      return Supervisor::Mirror(ending.status != 0 ? ending : Ending{kExitFailure});
-    }
-    if (ending.status != 0) {
-      std::string replay = std::string("softrvt run") + (request.isolate ? " --isolate" : "") +
-                           request.options.shell_words() + " --seed " + name + " --";
-      for (const std::string& word : request.program) replay += " " + ShellQuote(word);
-      return Fail(ending.status, "seed " + name + " failed with status " +
-                                     std::to_string(ending.status) + ". To repeat it:\n  " +
-                                     replay);
-    }
-    if (seed == last) break;
-  }
-  Say("seeds " + std::to_string(first) + ".." + std::to_string(last) + " passed");
-  return 0;
+Parser StoreDuration(std::optional<rvt::Duration>* target) {
+  return [target](const std::string& value) {
+    *target = net::ParseDuration(value);
+    return *target ? "" : std::string("expected ") + net::kDurationSyntax;
+  };
 }
 
 int Run(Request& request) {
-  if (request.seeds && request.options.given().seed) {
-    return Fail(kExitUsage, "--seed and --seeds exclude each other");
-  }
   if (const std::string refusal = request.isolate ? Isolate() : ""; !refusal.empty()) {
     return Fail(kExitLauncherFailed,
                 "--isolate cannot work: " + refusal + ". Allow them, or leave the option out.");
   }
   topology::Settings settings = request.options.Apply();
+  if (const std::string conflict = FindConflict(request, settings); !conflict.empty()) {
+    return Fail(kExitUsage, conflict);
+  }
   Export(LoaderVariables(settings));
   // Only a warning, since a static wrapper can start a program that does see the device.
   const std::string obstacle = WhyUnreachable(request.program[0]);
   if (!obstacle.empty()) Say(obstacle);
 
-  if (request.seeds) return RunSeeds(request, settings);
-  request.options.PickSeed(settings);
+  if (!request.seeds) request.options.PickSeed(settings);
   const bool outer_run_collects =
       !settings.output_directory.empty() && !HasOutputs(request.options.given());
-  if (!HasOutputs(settings) || outer_run_collects) Execute(request.program);
+  if (!request.seeds && !StartsVirtualJob(settings) &&
+      (!HasOutputs(settings) || outer_run_collects)) {
+    Execute(request.program);
+  }
   Supervisor supervisor;
-  return Supervisor::Mirror(RunOnce(supervisor, settings, request.program));
+  Runner runner(supervisor);
+  if (request.seeds) return Sweep(runner, request, settings);
+  return Supervisor::Mirror(request.verify ? Verify(runner, request, settings)
+                                           : runner.Run(request, settings));
 }
 
 }  // namespace
@@ -90,6 +77,14 @@ void AddRunCommand(Command program) {
                request->seeds = net::ParseRange(value);
                return request->seeds ? "" : std::string("expected ") + net::kRangeSyntax;
              });
+  run.Option("-j,--jobs", "N", "Run so many seeds at a time; needs --virtual",
+             StoreNumber(&request->jobs, 1, kMostJobs));
+  run.Option("--timeout", "TIME", "End a run that takes longer than this in virtual time",
+             StoreDuration(&request->timeout));
+  run.Option("--pause-at", "TIME", "Stop the job at this virtual time, for a debugger",
+             StoreDuration(&request->pause_at));
+  run.Flag("--verify", "Run a --virtual job twice, and show the first difference",
+           &request->verify);
   run.Flag("--isolate", "Give the job a network of its own, which nothing outside can reach",
            &request->isolate);
   run.ProgramLine(&request->program);

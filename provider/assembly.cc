@@ -71,13 +71,19 @@ Device::Config MakeDeviceConfig() {
           .faults = settings->faults};
 }
 
-std::unique_ptr<Process> BuildVirtualProcess() {
-  auto owned = std::make_unique<VirtualScheduler>(SeedOfThisProcess(settings->faults.seed));
+std::unique_ptr<Process> BuildVirtualProcess(replay::Api& job) {
+  SharedNetwork* const network = SharedNetwork::Open(job);
+  if (!network) return nullptr;
+  auto owned = std::make_unique<VirtualScheduler>(job, *network);
   VirtualScheduler& scheduler = *owned;
   auto process = std::make_unique<Process>(std::move(owned));
-  Device& device = process->AddDevice(MakeDeviceConfig(),
-                                      std::make_unique<VirtualLink>(OwnAddress(), scheduler));
-  scheduler.Drive(device, static_cast<VirtualLink&>(device.link()));
+  Device::Config config = MakeDeviceConfig();
+  std::unique_ptr<Link> link = scheduler.MakeLink(config);
+  if (!link) return nullptr;
+  scheduler.Drive(process->AddDevice(config, std::move(link)));
+  job.SetUnseen(true);
+  StartRecording(*process, *settings, network->CountNamesakes());
+  job.SetUnseen(false);
   return process;
 }
 
@@ -86,14 +92,14 @@ std::unique_ptr<Process> BuildRealProcess() {
   std::unique_ptr<Link> link = MakeLink();
   if (!link) return nullptr;
   process->AddDevice(MakeDeviceConfig(), std::move(link));
+  StartRecording(*process, *settings);
   return process;
 }
 
 std::unique_ptr<Process> BuildProcess() {
   std::unique_ptr<Process> process =
-      settings->virtual_time ? BuildVirtualProcess() : BuildRealProcess();
+      settings->virtual_time ? BuildVirtualProcess(*FindJob()) : BuildRealProcess();
   if (!process) return nullptr;
-  StartRecording(*process, *settings);
   check::AttachDiagnostics(*process, *settings);
   return process;
 }
@@ -111,10 +117,10 @@ void PrimeUnwinder() {
   auto loaded = std::make_unique<topology::Settings>();
   if (const std::string error = LoadSettings(*loaded); !error.empty())
     return Warn("%s", error.c_str());
+  if (loaded->virtual_time && !FindJob()) return Warn("%s", topology::kVirtualNeedsLauncher);
   settings = loaded.release();
   PrimeUnwinder();
   ExplainRefusals(settings->verbose);
-  if (settings->virtual_time) InterceptWaits();
   Process::Install(BuildProcess);
   ucma::RegisterNode(settings->never_give_up);
   verbs::RegisterDevice(settings->allow_untested_rdma_core);

@@ -28,7 +28,7 @@ void CountUntilExit(Process& process, const std::string& path) {
 
 }  // namespace
 
-void StartRecording(Process& process, const topology::Settings& settings) {
+void StartRecording(Process& process, const topology::Settings& settings, int namesakes) {
   if (settings.output_directory.empty()) {
     if (const std::string lost = NeedsLauncher(settings); !lost.empty()) Warn("%s", lost.c_str());
     if (!settings.stats_file.empty()) CountUntilExit(process, settings.stats_file);
@@ -38,6 +38,7 @@ void StartRecording(Process& process, const topology::Settings& settings) {
                                       .capture = !settings.pcap_file.empty(),
                                       .trace = !settings.trace_file.empty()};
   if (settings.virtual_time) {
+    options.namesakes = namesakes;
     options.detail = trace::Detail::kRepeatable;
     options.clock = [&process] { return process.scheduler().Now().time_since_epoch(); };
   }

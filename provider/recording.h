@@ -6,6 +6,7 @@
 namespace softrvt::provider {
 
 // Counts, captures and traces the process's devices, as far as the settings ask.
-void StartRecording(Process& process, const topology::Settings& settings);
+// In virtual time, `namesakes` processes of the same name have used a device before this one.
+void StartRecording(Process& process, const topology::Settings& settings, int namesakes = 0);
 
 }  // namespace softrvt::provider

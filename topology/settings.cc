@@ -114,7 +114,7 @@ constexpr Setting kSettings[] = {
     {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
      SetNumber<&Settings::seed, 0, UINT64_MAX>},
     {"--virtual", "SOFTRVT_VIRTUAL", kFlag, "",
-     "Use a simulated network and clock inside the process, so that a seed replays exactly",
+     "Run the whole job on a simulated network and clock, so that a seed repeats it exactly",
      SetFlag<&Settings::virtual_time>},
 
     {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
@@ -186,7 +186,7 @@ std::string LoadSettings(Settings& settings) {
 
 std::string FindConflict(const Settings& settings) {
   if (settings.virtual_time && (settings.address || settings.link != "udp")) {
-    return "--virtual stays inside one process, so it excludes --addr, --roce and --link";
+    return "--virtual has a network of its own, so it excludes --addr, --roce and --link";
   }
   if (settings.roce && !settings.address) return "--roce needs --addr";
   if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";

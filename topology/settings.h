@@ -73,6 +73,10 @@ std::string LoadSettings(Settings& settings);
 // Returns a message if the settings contradict each other, or "". LoadSettings calls it too.
 std::string FindConflict(const Settings& settings);
 
+inline constexpr char kVirtualNeedsLauncher[] =
+    "--virtual needs `softrvt run`, which keeps the job's clock. For a debugger, add --pause-at "
+    "0s.";
+
 // Returns a message if an output was asked for that only `softrvt run` can gather and none will.
 std::string NeedsLauncher(const Settings& settings);
 

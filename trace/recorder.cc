@@ -58,6 +58,7 @@ net::FaultListener& Recorder::Watch(rvt::Engine& engine) {
   using enum rvt::Topic;
   std::string name = file_->program;
   if (options_.detail == Detail::kFull) name += "[" + std::to_string(file_->pid) + "]";
+  if (options_.namesakes != 0) name += "#" + std::to_string(options_.namesakes + 1);
   if (!devices_.empty()) name += "/softrvt" + std::to_string(devices_.size());
   Device& device = devices_.emplace_back(*this);
   engine.Subscribe(counter_, {kPackets, kRecovery});

@@ -22,6 +22,7 @@ class Recorder {
     bool capture = false;
     bool trace = false;
     Detail detail = Detail::kFull;
+    int namesakes = 0;  // with kRepeatable, which shows no PID, this tells processes apart
     Clock clock = WallClock;
   };
 

@@ -50,16 +50,16 @@ Supervisor::Supervisor() {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-Ending Supervisor::Run(const ProgramLine& line, const std::function<void()>& tick) {
+Ending Supervisor::Run(const std::function<void()>& start, const std::function<void()>& tick) {
   const pid_t launcher = getpid();
   const pid_t program = fork();
-  if (program < 0) ThrowErrno("cannot start " + line[0]);
+  if (program < 0) ThrowErrno("cannot start the program");
   if (program == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // the one signal that cannot be passed on by hand
     if (getppid() != launcher) _exit(kExitLauncherFailed);
     signal(SIGCHLD, original_child_handler_);
     sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
-    Execute(line);
+    start();
   }
   std::optional<Ending> ending;
   while (!ending) {

@@ -25,9 +25,9 @@ class Supervisor {
  public:
   Supervisor();
 
-  // Returns once the program and its descendants have ended, or a short while after the program.
-  // Calls `tick` about ten times a second meanwhile.
-  Ending Run(const ProgramLine& line, const std::function<void()>& tick);
+  // Calls `start`, which must not return, in a child. Returns once that and its descendants have
+  // ended, or a short while after the child. Calls `tick` about ten times a second meanwhile.
+  Ending Run(const std::function<void()>& start, const std::function<void()>& tick);
 
   // Whether someone has asked the launcher to stop.
   bool interrupted() const;

@@ -71,15 +71,22 @@ void DeviceOptions::Declare(Command command) {
 std::string DeviceOptions::Take(const topology::Setting& setting, std::string value) {
   const std::string problem = setting.apply(value, given_);
   if (!problem.empty()) return problem;
-  if (setting.variable != std::string_view(kSeedVariable)) {
-    const std::string names = setting.option;
-    shell_words_ += " " + names.substr(names.find("--"));
-    if (setting.form != Form::kFlag) shell_words_ += " " + ShellQuote(value);
-  }
+  const std::string names = setting.option;
+  shell_words_.emplace_back(setting.variable,
+                            " " + names.substr(names.find("--")) +
+                                (setting.form == Form::kFlag ? "" : " " + ShellQuote(value)));
   if (setting.form == Form::kFile) value = fs::absolute(value);
   std::string& variable = variables_[setting.variable];
   variable = setting.form == Form::kList && !variable.empty() ? variable + "\n" + value : value;
   return "";
+}
+
+std::string DeviceOptions::ShellWords(const std::set<std::string>& without) const {
+  std::string all;
+  for (const auto& [variable, words] : shell_words_) {
+    if (variable != kSeedVariable && !without.contains(variable)) all += words;
+  }
+  return all;
 }
 
 topology::Settings DeviceOptions::Apply() const {

@@ -1,6 +1,7 @@
 // The options that `run` and `env` share: those of topology.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "cli/command.h"
@@ -22,15 +23,16 @@ class DeviceOptions {
   // What the options alone ask for, without anything inherited.
   const topology::Settings& given() const { return given_; }
   const Variables& variables() const { return variables_; }
-  // The options again, but for --seed, as words for a shell. Each has a space before it.
-  const std::string& shell_words() const { return shell_words_; }
+  // The options again, as words for a shell, but for --seed and those of the variables in
+  // `without`. Each has a space before it.
+  std::string ShellWords(const std::set<std::string>& without = {}) const;
 
  private:
   std::string Take(const topology::Setting& setting, std::string value);
 
   topology::Settings given_;
   Variables variables_;
-  std::string shell_words_;
+  std::vector<std::pair<std::string, std::string>> shell_words_;  // each after its variable
 };
 
 inline constexpr char kSeedVariable[] = "SOFTRVT_SEED";

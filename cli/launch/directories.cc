@@ -49,7 +49,8 @@ void RemoveAbandonedScratch(const fs::path& parent) {
 fs::path LibraryDirectory() {
   const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
   const fs::path directory = prefix / "lib/softrvt";
-  for (const fs::path& library : {directory / kShimName, (directory / kDriverName) += ".so"}) {
+  for (const fs::path& library :
+       {directory / kShimName, directory / kReplayName, (directory / kDriverName) += ".so"}) {
     if (access(library.c_str(), R_OK) != 0) {
       throw Failure(kExitLauncherFailed,
                     "cannot read " + library.string() +

@@ -9,6 +9,8 @@ namespace softrvt::cli {
 namespace fs = std::filesystem;
 
 inline constexpr char kShimName[] = "libsoftrvt-shim.so";
+inline constexpr char kReplayName[] = "libsoftrvt-replay.so";
+inline constexpr char kGdbScriptName[] = "replay.gdb";
 inline constexpr char kDriverName[] = "libsoftrvt";  // libibverbs appends "-rdmavNN.so"
 
 // LD_PRELOAD and RDMAV_DRIVERS split at these, and have no way to quote them.

@@ -18,17 +18,6 @@ std::string Inherited(const char* name) {
   return value ? value : "";
 }
 
-// The libraries' folder, under a name that survives in a list.
-fs::path ListableLibraryDirectory() {
-  const fs::path directory = LibraryDirectory();
-  if (directory.string().find_first_of(kListSeparators) == std::string::npos) return directory;
-  const fs::path link = UserDirectory() / ("lib-" + Fingerprint(directory));
-  if (symlink(directory.c_str(), link.c_str()) != 0 && errno != EEXIST) {
-    ThrowErrno("cannot make " + link.string());
-  }
-  return link;
-}
-
 // The user's libraries stay first, which a sanitizer's runtime needs. An outer run's shim goes.
 std::string PreloadWith(const fs::path& shim) {
   std::vector<std::string> libraries =
@@ -46,6 +35,16 @@ std::string AsanOptions() {
 }
 
 }  // namespace
+
+fs::path ListableLibraryDirectory() {
+  const fs::path directory = LibraryDirectory();
+  if (directory.string().find_first_of(kListSeparators) == std::string::npos) return directory;
+  const fs::path link = UserDirectory() / ("lib-" + Fingerprint(directory));
+  if (symlink(directory.c_str(), link.c_str()) != 0 && errno != EEXIST) {
+    ThrowErrno("cannot make " + link.string());
+  }
+  return link;
+}
 
 Variables LoaderVariables(const topology::Settings& settings) {
   const fs::path libraries = ListableLibraryDirectory();

@@ -1,6 +1,7 @@
 // The environment variables that put a program on the device.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 
@@ -9,6 +10,9 @@
 namespace softrvt::cli {
 
 using Variables = std::map<std::string, std::string>;
+
+// The libraries' folder, under a name that survives in a list.
+std::filesystem::path ListableLibraryDirectory();
 
 // What the dynamic linker and rdma-core need in order to load us. Generates the files they name.
 Variables LoaderVariables(const topology::Settings& settings);

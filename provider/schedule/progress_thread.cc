@@ -1,7 +1,6 @@
 #include "provider/schedule/progress_thread.h"
 
-#include <pthread.h>
-#include <sys/epoll.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
@@ -9,11 +8,11 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <span>
 #include <utility>
 
 #include "provider/schedule/poll_watch.h"
+#include "provider/schedule/quiet_thread.h"
 #include "rvt/invariant.h"
 
 namespace softrvt::provider {
@@ -66,26 +65,12 @@ int ProgressThread::Start(std::function<Wait()> turn) {
   wake_.Reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake_.valid()) return errno;
 
-  // The program's signals are not for this thread. Faults are, since it touches the user's memory.
-  sigset_t blocked;
-  sigset_t callers;
-  sigfillset(&blocked);
-  sigdelset(&blocked, SIGSEGV);
-  sigdelset(&blocked, SIGBUS);
-  pthread_sigmask(SIG_SETMASK, &blocked, &callers);
-  pthread_t thread;
   const auto run = [](void* self) -> void* {
     return static_cast<ProgressThread*>(self)->Run(), self;
   };
-  const int error = pthread_create(&thread, nullptr, run, this);
-  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
-  if (error) {
-    wake_.Reset();
-    return error;
-  }
-  pthread_setname_np(thread, "softrvt");
-  pthread_detach(thread);
-  return 0;
+  const int error = StartQuietThread(run, this);
+  if (error) wake_.Reset();
+  return error;
 }
 
 void ProgressThread::Wake() {
@@ -94,13 +79,7 @@ void ProgressThread::Wake() {
 
 int ProgressThread::Watch(int descriptor, Scheduler::Trigger trigger,
                           std::function<void()> on_readable) {
-  if (!watched_.valid()) watched_.Reset(epoll_create1(EPOLL_CLOEXEC));
-  epoll_event interest = {.events = EPOLLIN,
-                          .data = {.ptr = &watchers_.emplace_back(std::move(on_readable))}};
-  if (trigger == Scheduler::Trigger::kEdge) interest.events |= EPOLLET;
-  if (!watched_.valid() || epoll_ctl(watched_.get(), EPOLL_CTL_ADD, descriptor, &interest) != 0) {
-    return errno;
-  }
+  if (const int error = watched_.Add(descriptor, trigger, std::move(on_readable))) return error;
   Wake();
   return 0;
 }
@@ -108,10 +87,7 @@ int ProgressThread::Watch(int descriptor, Scheduler::Trigger trigger,
 void ProgressThread::BeginTurn() {
   eventfd_t count = 0;
   if (std::exchange(woken_, false)) eventfd_read(wake_.get(), &count);
-  epoll_event ready = {};
-  if (std::exchange(watched_ready_, false) && epoll_wait(watched_.get(), &ready, 1, 0) == 1) {
-    (*static_cast<std::function<void()>*>(ready.data.ptr))();
-  }
+  if (std::exchange(watched_ready_, false)) watched_.ServeOne();
 }
 
 Wait ProgressThread::BeginNap(rvt::Time now) {
@@ -136,7 +112,7 @@ void ProgressThread::Run() {
   AskForPromptWakeUps();
   for (;;) {
     Wait wait = turn_();
-    const int watched = watched_.get();
+    const int watched = watched_.descriptor();
     wait.Add(watched);
     wait.Add(wake_.get());
     wait.Run();

@@ -5,9 +5,9 @@
 
 #include <array>
 #include <functional>
-#include <list>
 
 #include "provider/schedule/scheduler.h"
+#include "provider/schedule/watch_set.h"
 #include "provider/shim/private_fd.h"
 
 namespace softrvt::provider {
@@ -50,8 +50,7 @@ class ProgressThread {
 
   std::function<Wait()> turn_;
   shim::PrivateFd wake_;
-  shim::PrivateFd watched_;  // an epoll set
-  std::list<std::function<void()>> watchers_;
+  WatchSet watched_;
   shim::PrivateFd alarm_;
   rvt::Time alarm_set_;
   bool woken_ = false;

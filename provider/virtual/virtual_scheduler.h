@@ -1,67 +1,53 @@
-// Moves a virtual clock while the program waits, and ends a wait that nothing else can.
+// The scheduler of `run --virtual`. The job decides who runs when, and what time it is. The
+// progress thread is one more of the job's threads, and is the first to run whenever a device has
+// work.
 #pragma once
 
-#include <poll.h>
+#include <vector>
 
-#include "net/fault/random.h"
 #include "provider/device/device.h"
+#include "provider/schedule/watch_set.h"
 #include "provider/virtual/virtual_link.h"
 
 namespace softrvt::provider {
 
-inline constexpr int kExitDeadlock = 67;
+// Null unless `softrvt run --virtual` has started this process.
+replay::Api* FindJob();
 
-// Has the shim report the program's waits. Call it once, when the library loads.
-void InterceptWaits();
-
-// The seed for this process's link. Each forked child gets another, the same in every run.
-uint64_t SeedOfThisProcess(uint64_t seed);
-
-class VirtualScheduler final : public Scheduler, private rvt::Observer {
+class VirtualScheduler final : public Scheduler, rvt::Observer, replay::Witness {
  public:
-  explicit VirtualScheduler(uint64_t seed);
-  void Drive(Device& device, VirtualLink& link);
+  VirtualScheduler(replay::Api& job, SharedNetwork& network);
 
-  rvt::Time Now() override { return clock_; }
-  uint64_t Random() override { return random_.Next(); }
-  int Serve() override { return 0; }
-  int Watch(int, Trigger, std::function<void()>) override { return 0; }
-  void AfterPoll(Poll outcome, Lock&) override {
-    if (outcome == Poll::kIdle) OnEmptyPoll("ibv_poll_cq");
-  }
+  // Gives the device a link, and each sender in the job faults of its own. Null, with errno set,
+  // if the network is full.
+  std::unique_ptr<Link> MakeLink(Device::Config& config);
+  void Drive(Device& device);
 
-  // As shim::Waiter::BeforeWait. It takes the process's lock itself.
-  int64_t BeforeWait(std::span<const pollfd> descriptors, int64_t timeout_ns, const char* call);
+  rvt::Time Now() override { return rvt::Time(rvt::Duration(job_.Now())); }
+  uint64_t Random() override { return job_.Random(); }
+  int Serve() override;
+  int Watch(int descriptor, Trigger trigger, std::function<void()> on_readable) override;
+  void AfterPoll(Poll outcome, Lock& lock) override;
 
  private:
-  void OnEmptyPoll(const char* call);
-  void OnHopelessPoll(const char* call);
-  bool Step(rvt::Time limit);
-  rvt::Time NextEvent() const;
-  bool IsStuckOnRnr() const;
-  [[noreturn]] void ReportDeadlock(const char* call) const;
+  void Reschedule() override;
+  [[noreturn]] void RunThread();
 
-  void NoteProgress();
-  void OnPosted(const rvt::Posted&) override { NoteProgress(); }
-  void OnRetired(const rvt::Completion&) override { NoteProgress(); }
-  void OnPolled(const rvt::Completion&) override { NoteProgress(); }
-  void OnQpState(rvt::Qpn, rvt::QpState, const rvt::QpAttributes&) override { NoteProgress(); }
-  void OnQpDestroyed(rvt::Qpn) override { NoteProgress(); }
-  void OnMark(rvt::Qpn, rvt::Mark mark) override { rnr_waits_ += mark == rvt::Mark::kRnrWait; }
+  void OnPosted(const rvt::Posted&) override { job_.OnProgress(); }
+  void OnPolled(const rvt::Completion&) override { job_.OnProgress(); }
+  void OnQpState(rvt::Qpn, rvt::QpState, const rvt::QpAttributes&) override { job_.OnProgress(); }
+  void OnQpDestroyed(rvt::Qpn) override { job_.OnProgress(); }
+  void OnRetired(const rvt::Completion&) override;
+  void OnMark(rvt::Qpn, rvt::Mark mark) override;
+  void Testify(char* text, size_t room) override;
 
-  void AdvanceTo(rvt::Time time) { clock_ = std::max(clock_, time); }
-
-  rvt::Time clock_;
-  net::Random random_;
-  Device* device_ = nullptr;
-  VirtualLink* link_ = nullptr;
-  rvt::Duration stride_;  // how far the next empty poll may move the clock
-
-  // Since the last progress.
-  rvt::Time last_progress_;
-  uint64_t rnr_waits_ = 0;
-  uint64_t hopeless_polls_ = 0;
-  std::chrono::steady_clock::time_point first_hopeless_poll_;
+  replay::Api& job_;
+  SharedNetwork& network_;
+  const replay::Api::Identity self_;
+  std::vector<const VirtualLink*> links_;
+  std::vector<Device*> devices_;
+  WatchSet watched_;
+  bool serving_ = false;
 };
 
 }  // namespace softrvt::provider

@@ -1,0 +1,174 @@
+// The birth and death of threads and processes. A child waits for the token before its first
+// instruction. A death takes the kernel a while, so the supervisor holds the token until it is
+// over.
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+
+#include "replay/guest/call.h"
+
+namespace softrvt::replay {
+namespace {
+
+struct CloneRequest {
+  long flags = 0;
+  uintptr_t stack = 0;
+  long parent_tid = 0, child_tid = 0, tls = 0;
+};
+
+void StartChild(void* thread) {
+  AwaitTurn(*static_cast<Thread*>(thread));
+  if (job->debuggable) Kernel(SYS_prctl, PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  CatchSystemCalls(true);
+}
+
+size_t SizeOfVectorState(const _libc_fpstate& state) {
+  // The kernel describes the rest of an XSAVE area in the last bytes of its legacy part.
+  constexpr uint32_t kMagic = 0x46505853;
+  const uint32_t* const description = &state.__glibc_reserved1[12];
+  return description[0] == kMagic ? description[1] : sizeof state;
+}
+
+// A child with a stack of its own cannot return through our frames. It gets a copy of the signal
+// frame, and resumes from that as if its clone had just returned.
+ucontext_t* CopySignalFrame(const ucontext_t& context, const CloneRequest& request) {
+  constexpr uintptr_t kAlignment = 64, kRedZone = 128;
+  constexpr size_t kKernelsPart = offsetof(ucontext_t, uc_sigmask) + sizeof(uint64_t);
+  const size_t vector_bytes = SizeOfVectorState(*context.uc_mcontext.fpregs);
+  const uintptr_t vectors = (request.stack - kRedZone - vector_bytes) & -kAlignment;
+  auto* frame = reinterpret_cast<ucontext_t*>((vectors - kKernelsPart) & -kAlignment);
+  __builtin_memcpy(reinterpret_cast<void*>(vectors), context.uc_mcontext.fpregs, vector_bytes);
+  __builtin_memcpy(frame, &context, kKernelsPart);
+  frame->uc_mcontext.fpregs = reinterpret_cast<fpregset_t>(vectors);
+  frame->uc_mcontext.gregs[REG_RSP] = static_cast<greg_t>(request.stack);
+  frame->uc_mcontext.gregs[REG_RAX] = 0;
+  if (request.flags & CLONE_VM) frame->uc_stack = {.ss_flags = SS_DISABLE};
+  return frame;
+}
+
+long CloneInKernel(const Call& call, const CloneRequest& request, Thread& child) {
+  // The kernel would block the parent, token and all.
+  const long flags = request.flags & ~CLONE_VFORK;
+  if (request.stack) {
+    return softrvt_gate_clone(flags, CopySignalFrame(*call.context, request), request.parent_tid,
+                              request.child_tid, request.tls, StartChild, &child);
+  }
+  // A child of vfork would overwrite our frames on the stack that it shares, so it gets a copy.
+  const long result =
+      Kernel(SYS_clone, flags & ~CLONE_VM, 0, request.parent_tid, request.child_tid, request.tls);
+  if (result == 0) StartChild(&child);
+  return result;
+}
+
+long Clone(const Call& call, const CloneRequest& request) {
+  Thread& self = Self();
+  const bool new_process = !(request.flags & CLONE_THREAD);
+  Process* process = new_process ? AddProcess(*job, self.process) : &OwnProcess();
+  const int index = process ? job->processes.IndexOf(*process) : kNobody;
+  Thread* child = process ? AddThread(*job, index, self.entropy.Next()) : nullptr;
+  if (child) child->blocked_reserved_signals = self.blocked_reserved_signals;
+  if (!child) Raise(Notice::kTableFull, process ? "threads" : "processes");
+
+  const long result = child ? CloneInKernel(call, request, *child) : -EAGAIN;
+  if (result == 0) return 0;
+  if (result < 0) {
+    if (child) RemoveThread(*job, *child);
+    if (process && new_process) RemoveProcess(*job, index);
+    return result;
+  }
+  child->tid = static_cast<pid_t>(result);
+  if (new_process) {
+    process->pid = child->tid;
+    if (request.flags & CLONE_VFORK) self.vfork_child = index;
+    CallSupervisor();  // which must watch the child before it can die
+  }
+  NoteUsefulCall();
+  BeginWait(call.name);
+  do {
+    Park(kSignals, self.vfork_child == kNobody ? job->now : kNever);
+  } while (self.vfork_child != kNobody);
+  return result;
+}
+
+long Exit(Call& call) {
+  Thread& self = Self();
+  const bool last = std::ranges::none_of(job->threads.all(), [&](const Thread& other) {
+    return other.used && &other != &self && other.process == self.process;
+  });
+  if (call.number == SYS_exit_group || last) {
+    OwnProcess().doomed = true;  // the supervisor takes the token when it sees the death
+  } else {
+    self.exiting = true;
+    Hand(kNobody);
+  }
+  return call.PassOn();
+}
+
+// `found` tells from the call's result whether a child had news.
+template <typename Found>
+long WaitForChild(Call& call, int options_index, int usage_index, Found found) {
+  if (Self().tracer) return call.PassOn();
+  const bool blocks = !(call.Int(options_index) & WNOHANG);
+  call.argument[options_index] |= WNOHANG;
+  const long result = Await(call, {.events = kSignals, .restartable = true}, [&] {
+    const long outcome = call.PassOn();
+    return outcome >= 0 && !found(outcome) && blocks ? kNotYet : outcome;
+  });
+  if (result < 0) return result;
+  if (!found(result)) return Idle(call.name), result;
+  if (rusage* usage = call.Pointer<rusage>(usage_index)) *usage = {};
+  NoteUsefulCall();
+  return result;
+}
+
+long Wait4(Call& call) {
+  return WaitForChild(call, 2, 3, [](long result) { return result != 0; });
+}
+
+long WaitId(Call& call) {
+  siginfo_t own = {};
+  if (!call.argument[2]) call.argument[2] = AsRegister(&own);
+  return WaitForChild(call, 3, 4, [&](long) { return call.Pointer<siginfo_t>(2)->si_pid != 0; });
+}
+
+long Control(Call& call) {
+  if (call.Int(0) == PR_SET_TSC || call.Int(0) == PR_SET_SYSCALL_USER_DISPATCH) {
+    Raise(Notice::kRefusedCall, "prctl to trap rdtsc or system calls");
+    return -EINVAL;
+  }
+  if (call.Int(0) == PR_SET_PDEATHSIG) OwnProcess().dies_with_parent = call.Int(1) == SIGKILL;
+  return call.PassOn();
+}
+
+// LeakSanitizer stops every thread of its process like this, and does not need them meanwhile.
+long Trace(Call& call) {
+  Self().tracer = true;
+  return call.PassOn();
+}
+
+constexpr Handler kCalls[] = {
+    SOFTRVT_CALL(clone,
+                 [](Call& call) {
+                   const auto [flags, stack, parent_tid, child_tid, tls, unused] = call.argument;
+                   return Clone(call,
+                                {flags, static_cast<uintptr_t>(stack), parent_tid, child_tid, tls});
+                 }),
+    SOFTRVT_CALL(fork, [](Call& call) { return Clone(call, {SIGCHLD}); }),
+    SOFTRVT_CALL(vfork, [](Call& call) { return Clone(call, {CLONE_VFORK | SIGCHLD}); }),
+    SOFTRVT_CALL(clone3, [](Call&) -> long { return -ENOSYS; }),  // libc falls back on clone
+    SOFTRVT_CALL(exit, Exit),
+    SOFTRVT_CALL(exit_group, Exit),
+    SOFTRVT_CALL(wait4, Wait4),
+    SOFTRVT_CALL(waitid, WaitId),
+    SOFTRVT_CALL(prctl, Control),
+    SOFTRVT_CALL(ptrace, Trace),
+};
+
+}  // namespace
+
+std::span<const Handler> ProcessCalls() { return kCalls; }
+
+}  // namespace softrvt::replay

@@ -1,0 +1,32 @@
+// Watches a thread that keeps the token without making a call, and pokes it to see if it spins.
+#pragma once
+
+#include <chrono>
+
+#include "replay/job/job.h"
+
+namespace softrvt::replay {
+
+class Watchdog {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Watchdog(Job& job) : job_(job) {}
+
+  // Returns how long to wait before the next look.
+  Clock::duration Look(Thread& holder);
+  Clock::duration quiet_time() const { return Clock::now() - quiet_since_; }
+
+ private:
+  bool IsBusy(const Process& process);
+
+  Job& job_;
+  uint64_t activity_ = 0;
+  uint64_t spins_ = 0;
+  Clock::time_point quiet_since_ = Clock::now();
+  Clock::time_point last_spin_;
+  Clock::time_point last_poke_;
+  Nanos processor_time_ = 0;
+};
+
+}  // namespace softrvt::replay
