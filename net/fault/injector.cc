@@ -38,6 +38,11 @@ std::span<rvt::OutgoingPacket> Injector::Apply(std::span<rvt::OutgoingPacket> pa
   return output_;
 }
 
+void Injector::AddRule(const Rule& rule) {
+  plan_.rules.push_back(rule);
+  progress_.emplace_back();
+}
+
 std::span<rvt::OutgoingPacket> Injector::Flush() {
   StartOutput();
   ReleaseUpTo(rvt::kNever);

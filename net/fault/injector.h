@@ -16,6 +16,10 @@ class FaultListener {
   virtual ~FaultListener() = default;
   // Once for every packet given to Apply, kPass included, before its bytes are changed.
   virtual void OnFault(const rvt::OutgoingPacket& packet, const Fault& fault) = 0;
+  // The packet was lost elsewhere than in an injector. `cause` is a word like "port-down".
+  virtual void OnLost(const rvt::OutgoingPacket&, std::string_view /*cause*/) {}
+  // A failure begins or strikes, or else `ends`.
+  virtual void OnFailure(const Failure&, bool /*ends*/) {}
 };
 
 class Injector {
@@ -34,6 +38,8 @@ class Injector {
 
   // Ends every Action::kHoldUntilTimeout. The packets leave behind those of the next Apply.
   void OnTimeout() { timed_out_ = true; }
+
+  void AddRule(const Rule& rule);
 
   const FaultPlan& plan() const { return plan_; }
   bool HasFired(size_t rule) const { return progress_[rule].fired; }
@@ -64,7 +70,7 @@ class Injector {
   void ReleaseUpTo(rvt::Time time);
   void StartOutput();
 
-  const FaultPlan plan_;
+  FaultPlan plan_;
   FaultListener* const listener_;
   std::vector<RuleProgress> progress_;
   uint64_t burst_left_ = 0;

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "net/fault/failure.h"
 #include "net/fault/rule.h"
 
 namespace softrvt::net {
@@ -33,7 +34,8 @@ struct FaultPlan {
   rvt::Duration delay{0};  // for every packet, farewells included, since it changes no order
   rvt::Duration reorder_limit = std::chrono::microseconds(500);  // if no next packet comes
 
-  std::vector<Rule> rules;  // the first that hits a packet decides, ahead of chance
+  std::vector<Rule> rules;        // the first that hits a packet decides, ahead of chance
+  std::vector<Failure> failures;  // for the driver: an Injector deals only with packets
 
   bool has_chance() const { return loss + duplicate + reorder + corrupt + burst + stale > 0; }
   bool empty() const { return !has_chance() && delay.count() == 0 && rules.empty(); }
