@@ -37,7 +37,9 @@ std::string Explain(const CLI::App* program, const CLI::Error& error) {
   for (const CLI::App* chosen : program->get_subcommands()) name += " " + chosen->get_name();
   // A mistyped option is the cause of whatever else is wrong with the line.
   const std::vector<std::string> unknown = program->remaining(/*recurse=*/true);
-  const bool mistyped = !unknown.empty() && unknown.front() != "--";
+  const bool bad_value = error.get_name() == "ValidationError";
+  const bool mistyped = !unknown.empty() && unknown.front() != "--" &&
+                        (unknown.front().starts_with('-') || !bad_value);
   const std::string problem =
       mistyped ? "unknown argument '" + unknown.front() + "'" : error.what();
   return name + ": " + problem + "\nTry '" + name + " --help'.\n";

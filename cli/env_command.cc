@@ -3,6 +3,7 @@
 
 #include "cli/launch/device_options.h"
 #include "cli/launch/error.h"
+#include "cli/launch/sysfs.h"
 #include "cli/subcommands.h"
 
 namespace softrvt::cli {
@@ -13,7 +14,8 @@ int PrintEnvironment(DeviceOptions& options) {
   if (settings.virtual_time) return Fail(kExitUsage, topology::kVirtualNeedsLauncher);
   const std::string unserved = topology::NeedsLauncher(settings);
   if (!unserved.empty()) return Fail(kExitUsage, unserved);
-  Variables variables = LoaderVariables(settings);
+  Variables variables = LoaderVariables();
+  variables["SYSFS_PATH"] = PrepareSysfs(settings);
   options.PickSeed(settings);
   variables.insert(options.variables().begin(), options.variables().end());
   for (const auto& [name, value] : variables) {

@@ -7,6 +7,7 @@ void AddSubcommands(Command program) {
   AddRunCommand(program);
   AddEnvCommand(program);
   AddWaitsCommand(program);
+  AddInjectCommand(program);
   AddSimCommand(program);
   AddExploreCommand(program);
   AddTraceCommand(program);

@@ -47,17 +47,14 @@ int Run(Request& request) {
   if (const std::string conflict = FindConflict(request, settings); !conflict.empty()) {
     return Fail(kExitUsage, conflict);
   }
-  Export(LoaderVariables(settings));
+  Export(LoaderVariables());
   // Only a warning, since a static wrapper can start a program that does see the device.
   const std::string obstacle = WhyUnreachable(request.program[0]);
   if (!obstacle.empty()) Say(obstacle);
 
   if (!request.seeds) request.options.PickSeed(settings);
-  const bool outer_run_collects =
-      !settings.output_directory.empty() && !HasOutputs(request.options.given());
-  if (!request.seeds && !StartsVirtualJob(settings) &&
-      (!HasOutputs(settings) || outer_run_collects)) {
-    Execute(request.program);
+  if (!request.seeds && !StartsVirtualJob(settings)) {
+    return Supervisor::Mirror(Runner::RunOrBecome(request, settings));
   }
   Supervisor supervisor;
   Runner runner(supervisor);

@@ -10,6 +10,7 @@ void AddRunCommand(Command program);
 void AddEnvCommand(Command program);
 
 void AddWaitsCommand(Command program);
+void AddInjectCommand(Command program);
 
 void AddSimCommand(Command program);
 

@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
-#include <map>
 #include <memory>
 
 #include "bazel/absl_strings.h"
@@ -13,27 +12,10 @@
 #include "cli/launch/error.h"
 #include "cli/launch/namespaces.h"
 #include "cli/subcommands.h"
+#include "topology/process_tree.h"
 
 namespace softrvt::cli {
 namespace {
-
-// The PID that a shell knows is often the launcher's, or a script's.
-std::vector<pid_t> WithDescendants(pid_t root) {
-  std::multimap<pid_t, pid_t> children;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
-    std::ifstream status(entry.path() / "status");
-    for (std::string line; pid > 0 && std::getline(status, line);) {
-      if (line.starts_with("PPid:")) children.emplace(std::atoi(&line[5]), pid);
-    }
-  }
-  std::vector<pid_t> family = {root};
-  for (size_t i = 0; i < family.size(); ++i) {
-    while (auto child = children.extract(family[i])) family.push_back(child.mapped());
-  }
-  return family;
-}
 
 using Outcome = check::WaitsAnswer::Outcome;
 
@@ -67,7 +49,7 @@ int ShowWaits(pid_t root) {
   }
   int status = 0;
   bool found = false;
-  for (const pid_t pid : WithDescendants(root)) {
+  for (const pid_t pid : topology::WithDescendants(root)) {
     const Outcome outcome = SharesNetworkWith(pid) ? PrintWaits(pid) : PrintWaitsOfIsolated(pid);
     found |= outcome != kNoDevice;
     if (outcome == kSilent) {

@@ -99,8 +99,8 @@ void Endpoint::CreateQp() {
           "creating a QP");
 }
 
-Connection::Connection() {
-  const char* ip = std::getenv("RDMA_ADDRESS");
+Connection::Connection(const char* ip) {
+  if (ip == nullptr) ip = std::getenv("RDMA_ADDRESS");
   sockaddr_in address{.sin_family = AF_INET};
   Require(inet_pton(AF_INET, ip != nullptr ? ip : "127.0.0.1", &address.sin_addr) == 1,
           "RDMA_ADDRESS must be an IPv4 address");

@@ -64,8 +64,8 @@ class Endpoint {
 };
 
 struct Connection {
-  // Connects over 127.0.0.1, or over the address in $RDMA_ADDRESS, which an adapter needs.
-  Connection();
+  // Connects over `ip`, or else $RDMA_ADDRESS, which an adapter needs, or else 127.0.0.1.
+  explicit Connection(const char* ip = nullptr);
 
   Endpoint client;
   Endpoint server;

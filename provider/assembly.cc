@@ -1,4 +1,5 @@
 // Where libibverbs enters the provider, and where its parts are put together from the settings.
+#include <unistd.h>
 #include <unwind.h>
 
 #include <cerrno>
@@ -9,6 +10,7 @@
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
 #include "provider/log.h"
+#include "provider/process/failures.h"
 #include "provider/process/process.h"
 #include "provider/recording.h"
 #include "provider/schedule/real_scheduler.h"
@@ -16,6 +18,7 @@
 #include "provider/ucma/node.h"
 #include "provider/verbs/driver.h"
 #include "provider/virtual/virtual_scheduler.h"
+#include "topology/process_tree.h"
 #include "topology/settings.h"
 
 namespace softrvt::provider {
@@ -30,27 +33,25 @@ constexpr rvt::Duration kAckTimeoutFloor = std::chrono::milliseconds(16);
 constexpr uint64_t kNominalLinkSpeed = 400'000'000'000;
 
 const topology::Settings* settings;  // never destroyed: the progress thread outlives static objects
-
-rvt::IpAddress OwnAddress() { return settings->address.value_or(UdpOptions().address); }
+pid_t loader;  // the process that loaded us, of which this may be a forked child
 
 // Null, with errno set and the reason printed, on failure.
-std::unique_ptr<Link> MakeLink() {
+std::unique_ptr<Link> MakeLink(const rvt::IpAddress& address) {
   if (settings->link != "udp") {
     const size_t colon = settings->link.find(':');
     const std::string provider =
         colon == std::string::npos ? "udp" : settings->link.substr(colon + 1);
     std::string error;
-    std::unique_ptr<Link> link = MakeFabricLink(OwnAddress(), provider, error);
+    std::unique_ptr<Link> link = MakeFabricLink(address, provider, error);
     if (!link) Warn("--link libfabric: %s", error.c_str());
     return link;
   }
   UdpOptions options = {
-      .address = OwnAddress(), .offloads = settings->offloads, .standard_roce = settings->roce};
+      .address = address, .offloads = settings->offloads, .standard_roce = settings->roce};
   if (settings->rcvbuf_bytes)
     options.receive_buffer_bytes = static_cast<int>(*settings->rcvbuf_bytes);
   std::unique_ptr<Link> link = MakeUdpLink(options);
-  if (!link)
-    Warn("cannot open a UDP socket on %s: %s", TextOf(OwnAddress()).c_str(), strerror(errno));
+  if (!link) Warn("cannot open a UDP socket on %s: %s", TextOf(address).c_str(), strerror(errno));
   return link;
 }
 
@@ -64,43 +65,83 @@ rvt::Config MakeEngineConfig() {
   return config;
 }
 
-Device::Config MakeDeviceConfig() {
-  return {.address = OwnAddress(),
-          .engine = MakeEngineConfig(),
-          .tid = {.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed},
-          .faults = settings->faults};
+// Tells apart the faults of devices that share a seed, in the same way whenever the job is run. It
+// is 0 for the first device of the program that `run` started.
+uint64_t FaultStreamOf(topology::Job& job) {
+  if (!settings->faults.has_chance()) return 0;
+  const uint64_t place = topology::PlaceInTree(job.origin().root);
+  return place + uint64_t{net::kMaxDevices} * job.CountUse(place);
 }
 
-std::unique_ptr<Process> BuildVirtualProcess(replay::Api& job) {
+Device::Config MakeDeviceConfig(uint32_t index, uint64_t fault_stream) {
+  Device::Config config = {
+      .index = index,
+      .addressing = {.own =
+                         settings->address.value_or(topology::AddressOf({settings->host, index})),
+                     .chosen = settings->address || settings->is_cluster(),
+                     .siblings = settings->devices,
+                     .standard_roce = settings->roce},
+      .engine = MakeEngineConfig(),
+      .tid = {.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed},
+      .faults = settings->faults};
+  config.faults.direction = fault_stream + index;
+  return config;
+}
+
+std::unique_ptr<Process> BuildVirtualProcess(replay::Api& job, Failures::LinkMaker& make_link) {
   SharedNetwork* const network = SharedNetwork::Open(job);
   if (!network) return nullptr;
   auto owned = std::make_unique<VirtualScheduler>(job, *network);
   VirtualScheduler& scheduler = *owned;
   auto process = std::make_unique<Process>(std::move(owned));
-  Device::Config config = MakeDeviceConfig();
-  std::unique_ptr<Link> link = scheduler.MakeLink(config);
-  if (!link) return nullptr;
-  scheduler.Drive(process->AddDevice(config, std::move(link)));
+  for (uint32_t index = 0; index < settings->devices; ++index) {
+    Device::Config config = MakeDeviceConfig(index, 0);
+    std::unique_ptr<Link> link = scheduler.MakeLink(config);
+    if (!link) return nullptr;
+    scheduler.Drive(process->AddDevice(config, std::move(link)));
+  }
+  make_link = [&scheduler](const rvt::IpAddress& address) {
+    Device::Config config = {.addressing = {address}};
+    return scheduler.MakeLink(config);
+  };
   job.SetUnseen(true);
   StartRecording(*process, *settings, network->CountNamesakes());
   job.SetUnseen(false);
   return process;
 }
 
-std::unique_ptr<Process> BuildRealProcess() {
+std::unique_ptr<Process> BuildRealProcess(uint64_t fault_stream) {
   auto process = std::make_unique<Process>(std::make_unique<RealScheduler>());
-  std::unique_ptr<Link> link = MakeLink();
-  if (!link) return nullptr;
-  process->AddDevice(MakeDeviceConfig(), std::move(link));
+  for (uint32_t index = 0; index < settings->devices; ++index) {
+    const Device::Config config = MakeDeviceConfig(index, fault_stream);
+    std::unique_ptr<Link> link = MakeLink(config.addressing.own);
+    if (!link) return nullptr;
+    process->AddDevice(config, std::move(link));
+  }
   StartRecording(*process, *settings);
   return process;
 }
 
+std::unique_ptr<topology::Job> JoinJob() {
+  if (!settings->job_directory.empty()) {
+    if (auto job = topology::Job::Join(settings->job_directory)) return job;
+    Warn("cannot join the job in %s: %s", settings->job_directory.c_str(), strerror(errno));
+  }
+  return topology::Job::Alone({.start = RealScheduler().Now(), .root = loader});
+}
+
 std::unique_ptr<Process> BuildProcess() {
-  std::unique_ptr<Process> process =
-      settings->virtual_time ? BuildVirtualProcess(*FindJob()) : BuildRealProcess();
+  std::unique_ptr<topology::Job> job = JoinJob();
+  if (!job) return nullptr;
+  Failures::LinkMaker make_link = MakeLink;
+  std::unique_ptr<Process> process = settings->virtual_time
+                                         ? BuildVirtualProcess(*FindJob(), make_link)
+                                         : BuildRealProcess(FaultStreamOf(*job));
   if (!process) return nullptr;
   check::AttachDiagnostics(*process, *settings);
+  if (settings->has_fixed_address()) make_link = nullptr;
+  process->Attach(std::make_unique<Failures>(*process, std::move(job), settings->host,
+                                             settings->faults, make_link));
   return process;
 }
 
@@ -119,10 +160,14 @@ void PrimeUnwinder() {
     return Warn("%s", error.c_str());
   if (loaded->virtual_time && !FindJob()) return Warn("%s", topology::kVirtualNeedsLauncher);
   settings = loaded.release();
+  loader = getpid();
   PrimeUnwinder();
   ExplainRefusals(settings->verbose);
   Process::Install(BuildProcess);
-  ucma::RegisterNode(settings->never_give_up);
+  static const auto* const job_file = new std::string(
+      settings->job_directory.empty() ? ""
+                                      : settings->job_directory + "/" + topology::Job::kStateFile);
+  ucma::RegisterNode({settings->never_give_up, settings->virtual_time, job_file->c_str()});
   verbs::RegisterDevice(settings->allow_untested_rdma_core);
 }
 

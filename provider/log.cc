@@ -42,6 +42,13 @@ int Refuse(int error, const char* format, ...) {
   return errno = error;
 }
 
+void Explain(const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  if (explain_refusals) Print(format, arguments);
+  va_end(arguments);
+}
+
 void ExplainRefusals(bool explain) { explain_refusals = explain; }
 
 }  // namespace softrvt::provider

@@ -8,6 +8,7 @@ namespace softrvt::provider {
 
 // Returns `error`, sets errno to it, and gives the reason if the user asked for explanations.
 [[gnu::format(printf, 2, 3), gnu::cold]] int Refuse(int error, const char* format, ...);
+[[gnu::format(printf, 1, 2)]] void Explain(const char* format, ...);  // likewise
 void ExplainRefusals(bool explain);
 
 }  // namespace softrvt::provider

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "net/fault/units.h"
@@ -55,8 +56,7 @@ std::string SetMinAckTimeout(std::string_view value, Settings& settings) {
 
 std::string AddRule(std::string_view value, Settings& settings) {
   std::string problem;
-  const std::optional<net::Rule> rule = net::ParseRule(value, net::RuleScope::kProcess, problem);
-  if (rule) settings.faults.rules.push_back(*rule);
+  ParseFault(value, net::RuleScope::kProcess, settings.faults, problem);
   return problem;
 }
 
@@ -110,7 +110,8 @@ constexpr Setting kSettings[] = {
     {"--corrupt", "SOFTRVT_CORRUPT", kValue, "P", "Flip one bit in this share",
      SetChance<&net::FaultPlan::corrupt>},
     {"--delay", "SOFTRVT_DELAY", kValue, "TIME", "Delay every packet, as in 200us", SetDelay},
-    {"--fault", "SOFTRVT_FAULT", kList, "RULE", "An aimed fault, such as 'drop 2nd ack'", AddRule},
+    {"--fault", "SOFTRVT_FAULT", kList, "RULE",
+     "An aimed fault, such as 'drop 2nd ack' or 'port down at 1s for 200ms'", AddRule},
     {"--seed", "SOFTRVT_SEED", kValue, "N", "Seed of the faults; picked and printed if not given",
      SetNumber<&Settings::seed, 0, UINT64_MAX>},
     {"--virtual", "SOFTRVT_VIRTUAL", kFlag, "",
@@ -123,6 +124,10 @@ constexpr Setting kSettings[] = {
     {"--never-give-up", "SOFTRVT_NEVER_GIVE_UP", kFlag, "",
      "Keep connections to a peer that is stopped in a debugger", SetFlag<&Settings::never_give_up>},
 
+    {"--devices", "SOFTRVT_DEVICES", kValue, "N", "How many devices: softrvt0, softrvt1 and so on",
+     SetNumber<&Settings::devices, 1, net::kMaxDevices>},
+    {"--host", "SOFTRVT_HOST", kValue, "H", "Run on host H, whose device D is 127.H.0.(D+1)",
+     SetNumber<&Settings::host, 0, net::kLastHost>},
     {"--addr", "SOFTRVT_ADDR", kValue, "IP", "Be reachable from other hosts, at this address",
      SetAddress},
     {"--roce", "SOFTRVT_ROCE", kFlag, "", "Speak standard RoCEv2 on UDP port 4791; needs --addr",
@@ -156,6 +161,7 @@ constexpr Setting kSettings[] = {
     {"--trace", "SOFTRVT_TRACE", kFile, "FILE", "Write every event, for `softrvt trace`",
      SetText<&Settings::trace_file>},
     {"", "SOFTRVT_OUTPUT_DIRECTORY", kInternal, "", "", SetText<&Settings::output_directory>},
+    {"", "SOFTRVT_JOB", kInternal, "", "", SetText<&Settings::job_directory>},
 };
 
 std::string ApplyVariable(const Setting& setting, std::string_view text, Settings& settings) {
@@ -188,6 +194,14 @@ std::string FindConflict(const Settings& settings) {
   if (settings.virtual_time && (settings.address || settings.link != "udp")) {
     return "--virtual has a network of its own, so it excludes --addr, --roce and --link";
   }
+  if (settings.address && settings.is_cluster()) {
+    return "--addr gives the one device its address, so it excludes --devices and --host";
+  }
+  if (settings.has_fixed_address() &&
+      std::ranges::count(settings.faults.failures, net::Failure::Kind::kChangeGid,
+                         &net::Failure::kind) > 0) {
+    return "'change gid' picks the device's next address, so it excludes --addr and libfabric";
+  }
   if (settings.roce && !settings.address) return "--roce needs --addr";
   if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";
   if (!settings.check) {
@@ -199,6 +213,11 @@ std::string FindConflict(const Settings& settings) {
 }
 
 std::string NeedsLauncher(const Settings& settings) {
+  for (const net::Failure& failure : settings.faults.failures) {
+    if (!failure.is_shared() || !settings.job_directory.empty()) continue;
+    return "'" + FormatFailure(failure) + "' needs `softrvt run`, which gives all processes one " +
+           "clock. It can start a shell or a debugger.";
+  }
   const char* option = !settings.pcap_file.empty()           ? "--pcap"
                        : !settings.trace_file.empty()        ? "--trace"
                        : !settings.check_report_file.empty() ? "--check-report"

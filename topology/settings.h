@@ -24,6 +24,8 @@ struct Settings {
   bool never_give_up = false;
   std::optional<rvt::Duration> min_ack_timeout;
 
+  uint32_t host = 0;
+  uint32_t devices = 1;
   std::optional<rvt::IpAddress> address;  // if unset, sockets bind loopback only
   bool roce = false;
   std::optional<uint32_t> rcvbuf_bytes;
@@ -43,7 +45,10 @@ struct Settings {
   std::string trace_file;
   std::string check_report_file;
   std::string output_directory;  // empty if nobody will collect
+  std::string job_directory;     // empty under `softrvt env`
 
+  bool is_cluster() const { return host > 0 || devices > 1; }
+  bool has_fixed_address() const { return address || link.starts_with("libfabric"); }
   bool needs_seed() const { return !faults.empty() || virtual_time; }
 };
 

@@ -92,11 +92,6 @@ class Collector {
     Close(sink);
   }
 
-  bool HasFired(size_t rule) const {
-    return std::ranges::any_of(processes_,
-                               [&](const Process& each) { return each.file.fired_rules[rule]; });
-  }
-
   const std::vector<std::string>& problems() const { return problems_; }
 
  private:
@@ -125,16 +120,6 @@ std::vector<std::string> Collect(const std::string& directory, const Outputs& ou
   if (!outputs.pcap.empty()) collector.Merge(kCaptureSuffix, MergeCaptures, outputs.pcap);
   if (!outputs.trace.empty()) collector.Merge(kTraceSuffix, MergeTraces, outputs.trace);
   return collector.problems();
-}
-
-std::vector<size_t> UnfiredRules(const std::string& directory, size_t rules) {
-  Collector collector;
-  collector.FindProcesses(directory);
-  std::vector<size_t> unfired;
-  for (size_t rule = 0; rule < std::min(rules, kWatchedRules); ++rule) {
-    if (!collector.HasFired(rule)) unfired.push_back(rule);
-  }
-  return unfired;
 }
 
 }  // namespace softrvt::trace

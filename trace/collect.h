@@ -16,7 +16,4 @@ struct Outputs {
 // Returns a sentence for each thing that went wrong, having done all the rest.
 std::vector<std::string> Collect(const std::string& directory, const Outputs& outputs);
 
-// The indices, among the first `rules` of the fault plan, of those that fired in no process.
-std::vector<size_t> UnfiredRules(const std::string& directory, size_t rules);
-
 }  // namespace softrvt::trace

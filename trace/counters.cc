@@ -39,7 +39,8 @@ void AddCounters(const Counters& counters, JsonObject& json) {
       .Number("tid_resyncs", counters[kTidResync])
       .Object("sent", ByName<rvt::PacketKind>(counters.sent_by_kind))
       .Object("drops", ByName<rvt::DropCause>(drops))
-      .Object("marks", ByName<rvt::Mark>(counters.marks));
+      .Object("marks", ByName<rvt::Mark>(counters.marks))
+      .Object("failures", ByName<net::Failure::Kind>(counters.failures));
 }
 
 std::string AppendStatsLine(const std::string& path, uint64_t pid, std::string_view program,
@@ -80,6 +81,14 @@ void Counter::OnFault(const rvt::OutgoingPacket&, const net::Fault& fault) {
   counters_.packets_corrupted_by_fault += action == kCorrupt;
   counters_.packets_delayed_by_fault +=
       action == kHold || action == kReorder || action == kHoldUntilTimeout;
+}
+
+void Counter::OnLost(const rvt::OutgoingPacket&, std::string_view) {
+  ++counters_.packets_dropped_by_fault;
+}
+
+void Counter::OnFailure(const net::Failure& failure, bool ends) {
+  counters_.failures[rvt::Raw(failure.kind)] += !ends;
 }
 
 }  // namespace softrvt::trace

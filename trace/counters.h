@@ -23,6 +23,7 @@ struct Counters {
   std::array<uint64_t, rvt::kPacketKinds> sent_by_kind{};
   std::array<uint64_t, rvt::kDropCauses> drops_by_cause{};
   std::array<uint64_t, rvt::kMarks> marks{};
+  std::array<uint64_t, net::Failure::kKinds> failures{};
 
   uint64_t operator[](rvt::PacketKind kind) const { return sent_by_kind[Raw(kind)]; }
   uint64_t operator[](rvt::DropCause cause) const { return drops_by_cause[Raw(cause)]; }
@@ -46,6 +47,8 @@ class Counter final : public rvt::Observer, public net::FaultListener {
   void OnPacketDropped(const rvt::IncomingPacket& packet, rvt::DropCause cause) override;
   void OnMark(rvt::Qpn qpn, rvt::Mark mark) override;
   void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
+  void OnLost(const rvt::OutgoingPacket&, std::string_view) override;
+  void OnFailure(const net::Failure& failure, bool ends) override;
 
  private:
   Counters& counters_;

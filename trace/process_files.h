@@ -2,8 +2,6 @@
 // STEM.pcap and STEM.trace. Only the same build reads them, so they are no stored format.
 #pragma once
 
-#include <bitset>
-
 #include "trace/counters.h"
 
 namespace softrvt::trace {
@@ -12,13 +10,10 @@ inline constexpr char kCountersSuffix[] = ".counters";
 inline constexpr char kCaptureSuffix[] = ".pcap";
 inline constexpr char kTraceSuffix[] = ".trace";
 
-inline constexpr size_t kWatchedRules = 4096;
-
 struct CountersFile {
   uint64_t start_ns = 0;
   uint64_t pid = 0;  // 0 if the process died while it made the file
   char program[64] = {};
-  std::bitset<kWatchedRules> fired_rules;
   Counters counters;
 };
 

@@ -59,7 +59,7 @@ net::FaultListener& Recorder::Watch(rvt::Engine& engine) {
   std::string name = file_->program;
   if (options_.detail == Detail::kFull) name += "[" + std::to_string(file_->pid) + "]";
   if (options_.namesakes != 0) name += "#" + std::to_string(options_.namesakes + 1);
-  if (!devices_.empty()) name += "/softrvt" + std::to_string(devices_.size());
+  if (!devices_.empty()) name += "/" + net::DeviceName(devices_.size());
   Device& device = devices_.emplace_back(*this);
   engine.Subscribe(counter_, {kPackets, kRecovery});
   if (capture_) engine.Subscribe(*capture_, {kPackets});
@@ -71,10 +71,17 @@ net::FaultListener& Recorder::Watch(rvt::Engine& engine) {
 
 void Recorder::Device::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
   recorder.counter_.OnFault(packet, fault);
-  if (fault.rule >= 0 && fault.rule < int{kWatchedRules}) {
-    recorder.file_->fired_rules[fault.rule] = true;
-  }
   if (writer) writer->OnFault(packet, fault);
+}
+
+void Recorder::Device::OnLost(const rvt::OutgoingPacket& packet, std::string_view cause) {
+  recorder.counter_.OnLost(packet, cause);
+  if (writer) writer->OnLost(packet, cause);
+}
+
+void Recorder::Device::OnFailure(const net::Failure& failure, bool ends) {
+  recorder.counter_.OnFailure(failure, ends);
+  if (writer) writer->OnFailure(failure, ends);
 }
 
 }  // namespace softrvt::trace

@@ -38,6 +38,8 @@ class Recorder {
   struct Device final : net::FaultListener {
     explicit Device(Recorder& recorder) : recorder(recorder) {}
     void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
+    void OnLost(const rvt::OutgoingPacket& packet, std::string_view cause) override;
+    void OnFailure(const net::Failure& failure, bool ends) override;
 
     Recorder& recorder;
     std::optional<Writer> writer;

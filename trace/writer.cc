@@ -145,6 +145,12 @@ void Writer::OnLost(const rvt::OutgoingPacket& packet, std::string_view why) {
   End();
 }
 
+void Writer::OnFailure(const net::Failure& failure, bool ends) {
+  Begin("failure").Text("kind", Name(failure.kind));
+  line_.Text("text", (ends ? "end of " : "") + FormatFailure(failure));
+  End();
+}
+
 void Writer::OnPacketReceived(const rvt::IncomingPacket& packet) {
   BeginIncoming("receive", packet);
   End();

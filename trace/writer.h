@@ -40,8 +40,8 @@ class Writer final : public rvt::Observer, public net::FaultListener {
   }
 
   void OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) override;
-  // The network lost a packet that the injector let through. `why` is a word like "queue-full".
-  void OnLost(const rvt::OutgoingPacket& packet, std::string_view why);
+  void OnLost(const rvt::OutgoingPacket& packet, std::string_view why) override;
+  void OnFailure(const net::Failure& failure, bool ends) override;
   // Something that the driver wants seen in the ladder, such as a broken invariant.
   void Note(std::string_view text);
 

@@ -8,11 +8,14 @@
 
 #include "cli/launch/directories.h"
 #include "cli/launch/error.h"
+#include "cli/launch/job.h"
 
 namespace softrvt::cli {
 namespace {
 
 using Form = topology::Setting::Form;
+
+constexpr char kFaultVariable[] = "SOFTRVT_FAULT";
 
 bool CanBind(const rvt::IpAddress& address) {
   sockaddr_in ipv4{.sin_family = AF_INET};
@@ -90,7 +93,13 @@ std::string DeviceOptions::ShellWords(const std::set<std::string>& without) cons
 }
 
 topology::Settings DeviceOptions::Apply() const {
-  Export(variables_);
+  Variables variables = variables_;
+  // A run inside another adds its rules to the outer one's.
+  const char* outer_rules = std::getenv(kJobVariable) ? std::getenv(kFaultVariable) : nullptr;
+  if (outer_rules && *outer_rules && variables.contains(kFaultVariable)) {
+    variables[kFaultVariable].insert(0, std::string(outer_rules) + "\n");
+  }
+  Export(variables);
   topology::Settings settings;
   const std::string problem = topology::LoadSettings(settings);
   if (!problem.empty()) throw Failure(kExitUsage, problem);
@@ -106,7 +115,7 @@ void DeviceOptions::PickSeed(topology::Settings& settings) {
   if (settings.seed || !settings.needs_seed()) return;
   settings.seed = std::random_device()();
   variables_[kSeedVariable] = std::to_string(*settings.seed);
-  Export(variables_);
+  Export({{kSeedVariable, variables_[kSeedVariable]}});
   Say("using --seed " + variables_[kSeedVariable]);
 }
 

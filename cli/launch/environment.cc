@@ -7,7 +7,6 @@
 
 #include "bazel/absl_strings.h"
 #include "cli/launch/error.h"
-#include "cli/launch/stand_ins.h"
 #include "cli/launch/sysfs.h"
 
 namespace softrvt::cli {
@@ -46,16 +45,12 @@ fs::path ListableLibraryDirectory() {
   return link;
 }
 
-Variables LoaderVariables(const topology::Settings& settings) {
+Variables LoaderVariables() {
   const fs::path libraries = ListableLibraryDirectory();
-  // The shim knows the tree in what realpath and getcwd return.
-  const fs::path tree = fs::canonical(PrepareSysfs(settings.address));
-  AddStandIns(tree);
   return {
       {"ASAN_OPTIONS", AsanOptions()},
       {"LD_PRELOAD", PreloadWith(libraries / kShimName)},
       {"RDMAV_DRIVERS", libraries / kDriverName},
-      {"SYSFS_PATH", tree},
   };
 }
 

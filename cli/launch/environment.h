@@ -14,8 +14,8 @@ using Variables = std::map<std::string, std::string>;
 // The libraries' folder, under a name that survives in a list.
 std::filesystem::path ListableLibraryDirectory();
 
-// What the dynamic linker and rdma-core need in order to load us. Generates the files they name.
-Variables LoaderVariables(const topology::Settings& settings);
+// What the dynamic linker and rdma-core need in order to load us. SYSFS_PATH is not among them.
+Variables LoaderVariables();
 
 // Sets them in this process, and so in every program that it starts.
 void Export(const Variables& variables);

@@ -8,7 +8,7 @@ namespace softrvt::cli {
 
 bool HasOutputs(const topology::Settings& settings) {
   return !settings.stats_file.empty() || !settings.pcap_file.empty() ||
-         !settings.trace_file.empty() || !settings.faults.rules.empty() || settings.check;
+         !settings.trace_file.empty() || settings.check;
 }
 
 Outputs::Outputs(const topology::Settings& settings)
@@ -23,10 +23,6 @@ void Outputs::Update() {
 int Outputs::Collect(int status) {
   Update();
   status = report_.ExitStatus(status);
-  const std::vector<net::Rule>& rules = settings_.faults.rules;
-  for (const size_t rule : trace::UnfiredRules(scratch_.path(), rules.size())) {
-    Say("the fault '" + FormatRule(rules[rule]) + "' never fired");
-  }
   const trace::Outputs files = {settings_.stats_file, settings_.pcap_file, settings_.trace_file};
   for (const std::string& problem : trace::Collect(scratch_.path(), files)) {
     Say(problem);

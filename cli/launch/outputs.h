@@ -7,7 +7,6 @@
 
 namespace softrvt::cli {
 
-// If not, the launcher has no need to outlive the program's start.
 bool HasOutputs(const topology::Settings& settings);
 
 // Serves one run of a program, which must start after the constructor has exported its folder.

@@ -11,6 +11,9 @@
 #include <vector>
 
 #include "cli/launch/error.h"
+#include "cli/launch/stand_ins.h"
+#include "topology/cluster.h"
+#include "topology/sysfs_state.h"
 
 namespace softrvt::cli {
 namespace {
@@ -18,6 +21,7 @@ namespace {
 constexpr size_t kMaxGids = 32;
 constexpr rvt::IpAddress kLoopback = rvt::IpAddress::V4(127, 0, 0, 1);
 
+using topology::HexGroups;
 using Tree = std::map<std::string, std::string>;  // each file's path and its one line
 
 struct Gid {
@@ -53,7 +57,8 @@ std::vector<Gid> HostAddresses() {
   return gids;
 }
 
-// With --addr the table has nothing else, since programs that pick a GID must pick that one.
+// With an address of its own, a device has no other, since programs that pick a GID must pick that
+// one.
 std::vector<Gid> GidTable(const std::optional<rvt::IpAddress>& address) {
   std::vector<Gid> gids = HostAddresses();
   if (!address) {
@@ -62,16 +67,6 @@ std::vector<Gid> GidTable(const std::optional<rvt::IpAddress>& address) {
   }
   const auto found = std::ranges::find(gids, *address, &Gid::address);
   return {{*address, found == gids.end() ? "lo" : found->interface}};
-}
-
-std::string HexGroups(rvt::Bytes bytes) {
-  std::string text;
-  for (size_t i = 0; i < bytes.size(); i += 2) {
-    char group[6];
-    std::snprintf(group, sizeof group, ":%02x%02x", bytes[i], bytes[i + 1]);
-    text += group;
-  }
-  return text.substr(1);
 }
 
 // A locally administered EUI-64 that differs between hosts.
@@ -83,15 +78,14 @@ std::string NodeGuid(const Gid& first) {
          ":" + digits.substr(6, 4);
 }
 
-Tree Describe(const std::vector<Gid>& gids) {
-  const std::string device = "class/infiniband/softrvt0/";
+Tree DescribeDevice(uint32_t index, const std::vector<Gid>& gids) {
+  const std::string name = topology::DeviceName(index);
+  const std::string node = "class/infiniband_verbs/uverbs" + std::to_string(index) + "/";
+  const std::string device = "class/infiniband/" + name + "/";
   const std::string port = device + "ports/1/";
   Tree tree = {
-      {"class/infiniband_verbs/abi_version", "6"},
-      {"class/infiniband_verbs/uverbs0/abi_version", "1"},
-      {"class/infiniband_verbs/uverbs0/dev", "0:0"},  // spares the node a check of its number
-      {"class/infiniband_verbs/uverbs0/ibdev", "softrvt0"},
-      {"class/misc/rdma_cm/abi_version", "4"},
+      {node + "abi_version", "1"},
+      {node + "dev", "0:0"},  // spares the node a check of its number
       {device + "node_desc", "softrvt"},
       {device + "node_guid", NodeGuid(gids[0])},
       {device + "node_type", "1: CA"},
@@ -102,10 +96,10 @@ Tree Describe(const std::vector<Gid>& gids) {
       {port + "state", "4: ACTIVE"},
   };
   for (size_t i = 0; i < gids.size(); ++i) {
-    const std::string index = std::to_string(i);
-    tree[port + "gids/" + index] = HexGroups(gids[i].address.bytes);
-    tree[port + "gid_attrs/ndevs/" + index] = gids[i].interface;
-    tree[port + "gid_attrs/types/" + index] = "RoCE v2";
+    const std::string slot = std::to_string(i);
+    tree[port + "gids/" + slot] = HexGroups(gids[i].address.bytes);
+    tree[port + "gid_attrs/ndevs/" + slot] = gids[i].interface;
+    tree[port + "gid_attrs/types/" + slot] = "RoCE v2";
     tree[device + "device/net/" + gids[i].interface + "/dev_port"] = "0";
   }
   // A RoCE table has unused slots, and programs that walk one should meet that here too.
@@ -114,6 +108,38 @@ Tree Describe(const std::vector<Gid>& gids) {
   tree[port + "gid_attrs/ndevs/" + unused] = "lo";
   tree[port + "gid_attrs/types/" + unused] = "IB/RoCE v1";
   return tree;
+}
+
+Tree Describe(const topology::Settings& settings) {
+  Tree tree = {{"class/infiniband_verbs/abi_version", "6"},
+               {"class/misc/rdma_cm/abi_version", "4"}};
+  for (uint32_t device = 0; device < settings.devices; ++device) {
+    std::optional<rvt::IpAddress> address = settings.address;
+    if (settings.host > 0 || device > 0) address = topology::AddressOf({settings.host, device});
+    tree.merge(DescribeDevice(device, GidTable(address)));
+  }
+  return tree;
+}
+
+// libibverbs lists devices in the order of their nodes' folders, which is up to the file system.
+// Programs take the first for their default, so names are given out in that order.
+Tree WithNodesNamed(Tree tree, const fs::path& root, uint32_t devices) {
+  const fs::path nodes = "class/infiniband_verbs";
+  for (uint32_t device = 0; device < devices; ++device) {
+    fs::create_directories(root / nodes / ("uverbs" + std::to_string(device)));
+  }
+  uint32_t next = 0;
+  for (const fs::directory_entry& node : fs::directory_iterator(root / nodes)) {
+    if (!node.is_directory()) continue;
+    tree[nodes / node.path().filename() / "ibdev"] = topology::DeviceName(next++);
+  }
+  return tree;
+}
+
+std::string NameOf(const Tree& tree) {
+  std::string content;
+  for (const auto& [path, line] : tree) content += path + '\n' + line + '\n';
+  return Fingerprint(content);
 }
 
 // Checks each file every time, since cleaners of /tmp remove them one by one.
@@ -141,12 +167,31 @@ std::string Fingerprint(const std::string& text) {
   return digits;
 }
 
-fs::path PrepareSysfs(const std::optional<rvt::IpAddress>& address) {
-  const Tree tree = Describe(GidTable(address));
-  std::string content;
-  for (const auto& [path, line] : tree) content += path + '\n' + line + '\n';
-  const fs::path root = UserDirectory() / ("sys-" + Fingerprint(content));
-  for (const auto& [path, line] : tree) EnsureFile(root / path, line);
+fs::path PrepareSysfs(const topology::Settings& settings) {
+  const Tree tree = Describe(settings);
+  const fs::path root = UserDirectory() / ("sys-" + NameOf(tree));
+  for (const auto& [path, line] : WithNodesNamed(tree, root, settings.devices)) {
+    EnsureFile(root / path, line);
+  }
+  AddStandIns(root);
+  return fs::canonical(root);
+}
+
+fs::path PrepareJobSysfs(const topology::Settings& settings, const fs::path& stem) {
+  const Tree tree = Describe(settings);
+  const fs::path root = stem.string() + "-" + NameOf(tree);
+  if (fs::exists(root)) return root;
+  std::string draft = stem.parent_path() / "draft-XXXXXX";
+  if (!mkdtemp(draft.data())) ThrowErrno("cannot make " + root.string());
+  for (const auto& [path, line] : WithNodesNamed(tree, draft, settings.devices)) {
+    fs::create_directories((draft / fs::path(path)).parent_path());
+    if (!(std::ofstream(draft / fs::path(path)) << line << std::endl)) {
+      ThrowErrno("cannot make " + root.string());
+    }
+  }
+  AddStandIns(draft);
+  // Another run for the same host may have come first.
+  if (rename(draft.c_str(), root.c_str()) != 0) fs::remove_all(draft);
   return root;
 }
 

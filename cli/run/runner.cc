@@ -14,6 +14,11 @@
 namespace softrvt::cli {
 namespace {
 
+// Otherwise each run of a sweep is a job of its own, with its own clock.
+bool JoinsVirtualJob(const topology::Settings& settings) {
+  return settings.virtual_time && !StartsVirtualJob(settings);
+}
+
 void Redirect(int fd, const fs::path& path, int flags) {
   const int opened = open(path.c_str(), flags, 0600);
   if (opened < 0 || dup2(opened, fd) < 0) ThrowErrno("cannot open " + path.string());
@@ -38,7 +43,7 @@ bool StartsVirtualJob(const topology::Settings& settings) {
 }
 
 void Runner::StartVirtualJob(const Request& request, const topology::Settings& settings,
-                             int slot) const {
+                             JobMembership& job, int slot) const {
   ExitWith([&]() -> int {
     replay::Options options = {
         .seed = settings.seed.value_or(0),
@@ -50,24 +55,50 @@ void Runner::StartVirtualJob(const Request& request, const topology::Settings& s
         .warnings = &warnings_};
     if (request.timeout) options.timeout = request.timeout->count();
     if (request.pause_at) options.pause_at = request.pause_at->count();
-    Export(LoaderVariables(settings));  // the device's GIDs are the new network's addresses
+    Export(LoaderVariables());
+    job.Enter(settings);  // the device's GIDs are the new network's addresses
     replay::RunJob(options, [&] { Execute(request.program); });
   });
 }
 
 Ending Runner::Run(const Request& request, const topology::Settings& settings, int slot) {
+  JobMembership job(settings, request.options.given(), JoinsVirtualJob(settings));
+  return Supervise(request, settings, job, HasOutputs(settings) || StartsVirtualJob(settings),
+                   slot);
+}
+
+Ending Runner::RunOrBecome(const Request& request, const topology::Settings& settings) {
+  const topology::Settings& given = request.options.given();
+  const bool collects = HasOutputs(settings.output_directory.empty() ? settings : given);
+  JobMembership job(settings, given, /*may_join=*/true);
+  if (!collects && !job.has_rules()) {
+    job.Enter(settings);
+    Execute(request.program);
+  }
+  Supervisor supervisor;
+  return Runner(supervisor).Supervise(request, settings, job, collects, /*slot=*/-1);
+}
+
+Ending Runner::Supervise(const Request& request, const topology::Settings& settings,
+                         JobMembership& job, bool collects, int slot) {
   const auto start = [&] {
-    StartsVirtualJob(settings) ? StartVirtualJob(request, settings, slot)
+    StartsVirtualJob(settings) ? StartVirtualJob(request, settings, job, slot)
                                : Execute(request.program);
   };
-  if (!HasOutputs(settings) && !StartsVirtualJob(settings)) return supervisor_.Run(start, [] {});
-  Outputs outputs(settings);
-  Ending ending = supervisor_.Run(start, [&] { outputs.Update(); });
-  if (supervisor_.has_stragglers()) {
+  if (!StartsVirtualJob(settings)) job.Enter(settings);
+  std::optional<Outputs> outputs;
+  if (collects) outputs.emplace(settings);
+  Ending ending = supervisor_.Run(start, [&] {
+    job.Update();
+    if (outputs) outputs->Update();
+  });
+  if (supervisor_.has_stragglers()) job.Keep();
+  if (supervisor_.has_stragglers() && outputs) {
     Say(request.program[0] +
         " has left processes running. What they do from now on is not recorded.");
   }
-  ending.status = outputs.Collect(ending.status);
+  job.ReportUnfiredRules();
+  if (outputs) ending.status = outputs->Collect(ending.status);
   return ending;
 }
 

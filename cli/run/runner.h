@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "cli/launch/job.h"
 #include "cli/run/request.h"
 #include "replay/launcher/launch.h"
 
@@ -20,11 +21,16 @@ class Runner {
   // tells apart the runs that go side by side.
   Ending Run(const Request& request, const topology::Settings& settings, int slot = -1);
 
+  // For a plain run. With nothing to collect or report, it becomes the program.
+  static Ending RunOrBecome(const Request& request, const topology::Settings& settings);
+
   Supervisor& supervisor() { return supervisor_; }
 
  private:
+  Ending Supervise(const Request& request, const topology::Settings& settings, JobMembership& job,
+                   bool collects, int slot);
   [[noreturn]] void StartVirtualJob(const Request& request, const topology::Settings& settings,
-                                    int slot) const;
+                                    JobMembership& job, int slot) const;
 
   Supervisor& supervisor_;
   replay::Warnings warnings_;

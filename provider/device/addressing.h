@@ -1,4 +1,4 @@
-// Where a QP lives. Its GID names the host, and the top 16 bits of its QPN name the UDP port.
+// Where a QP lives. Its GID names a device, and the top 16 bits of its QPN name the UDP port.
 // With standard RoCEv2 the port is always 4791 and the GID alone names the process.
 #pragma once
 
@@ -10,29 +10,38 @@ namespace softrvt::provider {
 
 class Addressing {
  public:
-  // `own` is the address that the link binds.
-  Addressing(const rvt::IpAddress& own, bool standard_roce);
+  struct Config {
+    rvt::IpAddress own;     // the address that the link binds
+    bool chosen = false;    // by the user, with --addr, --host or --devices
+    uint32_t siblings = 1;  // how many devices its host has
+    bool standard_roce = false;
+  };
+  explicit Addressing(const Config& config);
 
-  const rvt::IpAddress& own() const { return own_; }
-  bool standard_roce() const { return standard_roce_; }
+  const rvt::IpAddress& own() const { return config_.own; }
+  bool is_chosen() const { return config_.chosen; }
+  bool standard_roce() const { return config_.standard_roce; }
+  void MoveTo(const rvt::IpAddress& address);
 
-  // True for loopback, the wildcard and the addresses of this host's interfaces.
-  bool IsOfThisHost(const rvt::IpAddress& address) const;
-  // The address that carries packets for a GID or CM address: own() for any of this host's.
-  rvt::IpAddress CarrierOf(const rvt::IpAddress& address) const;
-  // False if the link cannot send there: another host from loopback, or another IP version.
+  // Whether an rdma_cm identifier on this device may have that address.
+  bool Serves(const rvt::IpAddress& address) const;
+  // False if the link cannot send there: another machine from loopback, or another IP version.
   bool CanReach(const rvt::IpAddress& address) const;
+  bool IsOfThisMachine(const rvt::IpAddress& address) const;
+
+  // Where the sockets behind a GID may be bound: the addresses to try in turn, and last the one to
+  // assume if none has them. A device with no address of its
+  // own binds 127.0.0.1 and answers to all the machine's, of which another may have chosen one.
+  std::vector<rvt::IpAddress> CarriersOf(const rvt::IpAddress& gid) const;
 
   uint16_t PortOf(rvt::Qpn qpn) const {
-    return standard_roce_ ? rvt::kRocePort : static_cast<uint16_t>(rvt::Raw(qpn) >> 8);
-  }
-  rvt::Route RouteBetween(rvt::Qpn local, const rvt::IpAddress& carrier, rvt::Qpn remote) const {
-    return {{own_, PortOf(local)}, {carrier, PortOf(remote)}};
+    return standard_roce() ? rvt::kRocePort : static_cast<uint16_t>(rvt::Raw(qpn) >> 8);
   }
 
  private:
-  rvt::IpAddress own_;
-  bool standard_roce_;
+  bool NamesOneDevice(const rvt::IpAddress& address) const;
+
+  Config config_;
   std::vector<rvt::IpAddress> interfaces_;
 };
 

@@ -1,10 +1,5 @@
-// A device's parts and ports, and how they serve the engine. pump.cc moves its packets.
+// A device's parts, and how they serve the engine. pump.cc and port.cc have the rest.
 #include "provider/device/device.h"
-
-#include <cerrno>
-
-#include "provider/link/socket_address.h"
-#include "provider/log.h"
 
 namespace softrvt::provider {
 namespace {
@@ -41,7 +36,7 @@ Device::Device(const Config& config, Scheduler& scheduler, std::unique_ptr<Link>
     : index_(config.index),
       scheduler_(scheduler),
       link_(std::move(link)),
-      addressing_(config.address, config.engine.standard_roce),
+      addressing_(config.addressing),
       port_mtu_(MtuOf(*link_)),
       max_mtu_(link_->capabilities().fragments ? kLargestMtu : port_mtu_),
       memory_(&memory),
@@ -51,57 +46,6 @@ Device::Device(const Config& config, Scheduler& scheduler, std::unique_ptr<Link>
       injector_(config.faults, this) {
   engine_.SetTime(scheduler.Now());
   scheduler.Add(*this);
-}
-
-int Device::OpenPort(uint16_t port) {
-  if (const int error = scheduler_.Serve()) return -error;
-  scheduler_.OnDescriptorsChanged();
-  return link_->OpenPort(port);
-}
-
-void Device::ClosePort(uint16_t port) {
-  Flush();
-  link_->ClosePort(port);
-  scheduler_.OnDescriptorsChanged();
-}
-
-int Device::HomePort() {
-  if (home_port_ != 0) return home_port_;
-  const bool roce = addressing_.standard_roce();
-  const int port = roce ? OpenPort(rvt::kRocePort) : OpenQpnBlock();
-  if (port > 0) home_port_ = port;
-  if (roce && port == -EADDRINUSE) {
-    Warn(
-        "UDP port 4791 on %s is taken, by another --roce process or by a kernel RoCE device such "
-        "as rxe. Give this process an address of its own with --addr, or drop --roce.",
-        TextOf(addressing_.own()).c_str());
-  }
-  return port;
-}
-
-int Device::AllocateQpn(rvt::Qpn& qpn) {
-  int opened = HomePort();
-  if (opened < 0) return -opened;
-  if (qpns_.runs_low()) opened = OpenQpnBlock();
-  const std::optional<rvt::Qpn> free = qpns_.Allocate();
-  if (!free) return -opened;
-  qpn = *free;
-  return 0;
-}
-
-// Returns the block's number, or a negated errno.
-int Device::OpenQpnBlock() {
-  int block = 0;
-  if (addressing_.standard_roce()) {
-    while (!qpns_.CanUse(block)) block = static_cast<uint16_t>(Random());
-  } else {
-    std::vector<uint16_t> unusable;  // held open, so that they are not offered again
-    while ((block = OpenPort(0)) >= 0 && !qpns_.CanUse(block)) unusable.push_back(block);
-    for (const uint16_t port : unusable) link_->ClosePort(port);
-  }
-  // The kernel reuses ports, so a process does not start where the port's last owner did.
-  if (block > 0) qpns_.AddBlock(block, Random());
-  return block;
 }
 
 bool Device::ReadMemory(rvt::MrId mr, uint64_t address, rvt::MutableBytes into) {
@@ -127,6 +71,10 @@ void Device::OnCompletionEvent(void* owner) {
 
 void Device::OnAsyncEvent(rvt::AsyncEvent event, void* owner) {
   if (owner) static_cast<EventTarget*>(owner)->OnAsyncEvent(event);
+}
+
+void Device::Record(const net::Failure& failure, bool ends) {
+  if (fault_listener_) fault_listener_->OnFailure(failure, ends);
 }
 
 void Device::Stop() {

@@ -7,18 +7,23 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <map>
 #include <memory>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "net/fault/injector.h"
 #include "provider/device/addressing.h"
 #include "provider/device/component.h"
+#include "provider/device/gate.h"
 #include "provider/device/qpn_allocator.h"
 #include "provider/link/link.h"
 #include "provider/schedule/scheduler.h"
 #include "rvt/engine.h"
 #include "tid/context.h"
+#include "topology/cluster.h"
 
 namespace softrvt::provider {
 
@@ -34,11 +39,27 @@ class EventTarget {
   ~EventTarget() = default;
 };
 
+enum class PortEvent { kDown, kUp, kGidChanged, kRemoved };
+
+class PortObserver {
+ public:
+  virtual void OnPortEvent(PortEvent event) = 0;
+
+ protected:
+  ~PortObserver() = default;
+};
+
+// Between two GIDs. It dies when the device's own changes.
+struct Path {
+  rvt::IpAddress source;
+  rvt::IpAddress gid;
+};
+
 class Device final : public Task, private rvt::Host, private PacketSink, net::FaultListener {
  public:
   struct Config {
     size_t index = 0;  // the N of softrvtN
-    rvt::IpAddress address;
+    Addressing::Config addressing;
     rvt::Config engine;  // its windows shrink to fit the link
     tid::Config tid;
     net::FaultPlan faults;
@@ -56,7 +77,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   size_t index() const { return index_; }
   Scheduler& scheduler() { return scheduler_; }
   bool inherited() const { return scheduler_.inherited(); }
-  const Addressing& addressing() const { return addressing_; }
+  bool removed() const { return removed_; }
   uint32_t port_mtu() const { return port_mtu_; }  // payload bytes, 256..4096
   uint32_t max_mtu() const { return max_mtu_; }
   // Polls a CQ for the program. If it is empty, the caller's thread pumps the devices.
@@ -64,6 +85,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
 
   rvt::Engine& engine() { return engine_; }
   Link& link() { return *link_; }
+  const Addressing& addressing() const { return addressing_; }
 
   // Hands the link a bounded number of packets, and leaves the rest to the scheduler. True if
   // there were any.
@@ -75,13 +97,25 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   // Says farewell to the peers, for a process that is about to exit.
   void Stop();
 
+  // port.cc
   // Opens a port on the link, as Link::OpenPort does, and sees that it is served from now on.
   int OpenPort(uint16_t port);
-  void ClosePort(uint16_t port);  // after sending what is queued
+  void ClosePort(uint16_t port);
   // The port of the first QPs, which the connection manager shares; or a negated errno.
   int HomePort();
   int AllocateQpn(rvt::Qpn& qpn);  // returns 0 or an errno
   void FreeQpn(rvt::Qpn qpn) { qpns_.Free(qpn); }
+
+  Path PathTo(const rvt::IpAddress& gid);
+  rvt::Route RouteOf(const Path& path, rvt::Qpn local, rvt::Qpn remote);
+  // The address at which the port behind a GID is really open.
+  rvt::IpAddress CarrierOf(const rvt::Endpoint& named);
+
+  const topology::DeviceState& state() const { return state_; }
+  void Enter(const topology::DeviceState& state);  // and tells the observers
+  void MoveTo(const rvt::IpAddress& address, std::unique_ptr<Link> link);  // with the same ports
+  void AddObserver(PortObserver& observer) { observers_.push_back(&observer); }
+  void RemoveObserver(PortObserver& observer);
 
   bool AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) const {
     return std::ranges::all_of(components_,
@@ -95,6 +129,9 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
     return attached;
   }
 
+  void SetGate(Gate& gate) { gate_ = &gate; }
+  void AddRule(const net::Rule& rule) { injector_.AddRule(rule); }
+  void Record(const net::Failure& failure, bool ends);
   void SetFaultListener(net::FaultListener* listener) { fault_listener_ = listener; }
   // Puts `front` before the user's memory, and returns what it must pass calls on to.
   rvt::UserMemory& WrapMemory(rvt::UserMemory& front) { return *std::exchange(memory_, &front); }
@@ -122,6 +159,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   bool ReceiveAndRunTimers();
   rvt::Time NextTimer() const;
   void Launch(std::span<rvt::OutgoingPacket> packets);
+  bool is_gated() const { return gate_ && gate_->is_active(); }
   void Flush();
   bool HoldsLoneAck();
 
@@ -140,8 +178,16 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   rvt::PacketBatch batch_;  // built, and not yet sent
   net::Injector injector_;
   net::FaultListener* fault_listener_ = nullptr;
+  std::set<int> fired_rules_;
+  Gate* gate_ = nullptr;
+
   QpnAllocator qpns_;
+  std::set<uint16_t> ports_;
   uint16_t home_port_ = 0;
+  std::map<rvt::Endpoint, rvt::IpAddress> carriers_;
+  topology::DeviceState state_;
+  std::atomic<bool> removed_ = false;
+  std::vector<PortObserver*> observers_;
 };
 
 }  // namespace softrvt::provider

@@ -97,7 +97,6 @@ class TwoDevices : public testing::Test, protected net::FaultListener {
     for (const uint8_t index : {0, 1}) Open(index, type, loss);
     for (const size_t index : {0, 1}) {
       const End &own = ends[index], &peer = ends[1 - index];
-      const Addressing &from = own.device->addressing(), &to = peer.device->addressing();
       rvt::QpAttributes path;
       path.access = rvt::kRemoteWrite;
       path.mtu = 4096;
@@ -105,7 +104,8 @@ class TwoDevices : public testing::Test, protected net::FaultListener {
       path.retry_count = 7;
       path.max_rd_atomic = path.max_dest_rd_atomic = 4;
       path.destination_qpn = peer.qpn;
-      path.route = {{from.own(), from.PortOf(own.qpn)}, {to.own(), to.PortOf(peer.qpn)}};
+      path.route = own.device->RouteOf(own.device->PathTo(peer.device->addressing().own()), own.qpn,
+                                       peer.qpn);
       for (const auto state : {rvt::QpState::kInit, rvt::QpState::kRtr, rvt::QpState::kRts}) {
         path.state = state;
         ASSERT_EQ(own.device->engine().ModifyQp(*own.qp, path), rvt::Status::kOk);
@@ -146,12 +146,13 @@ class TwoDevices : public testing::Test, protected net::FaultListener {
 
  private:
   void Open(uint8_t index, rvt::QpType type, double loss) {
-    const Device::Config config = {.index = index,
-                                   .address = rvt::IpAddress::V4(127, 0, 0, 1 + index),
-                                   .faults = {.direction = index, .loss = loss}};
+    const Device::Config config = {
+        .index = index,
+        .addressing = {.own = topology::AddressOf({.device = index}), .siblings = 2},
+        .faults = {.direction = index, .loss = loss}};
     End& end = ends[index];
-    end.device = std::make_unique<Device>(config, scheduler,
-                                          std::make_unique<FakeLink>(wire, config.address), memory);
+    end.device = std::make_unique<Device>(
+        config, scheduler, std::make_unique<FakeLink>(wire, config.addressing.own), memory);
     end.device->SetFaultListener(this);
     rvt::Engine& engine = end.device->engine();
     end.cq = engine.CreateCq(4);

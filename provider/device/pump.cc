@@ -30,11 +30,22 @@ void Device::SendPosted(size_t count) {
 }
 
 void Device::Launch(std::span<rvt::OutgoingPacket> packets) {
+  if (is_gated()) {
+    const auto lost = std::ranges::remove_if(packets, [this](const rvt::OutgoingPacket& packet) {
+      const char* cause = gate_->WhyLost(*this, packet);
+      if (cause && fault_listener_) fault_listener_->OnLost(packet, cause);
+      return cause != nullptr;
+    });
+    packets = packets.first(packets.size() - lost.size());
+  }
   link_->Send(injector_.plan().empty() ? packets : injector_.Apply(packets, engine_.now()));
 }
 
 void Device::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
   if (fault_listener_) fault_listener_->OnFault(packet, fault);
+  if (fault.rule >= 0 && gate_ && fired_rules_.insert(fault.rule).second) {
+    gate_->OnRuleFired(injector_.plan().rules[fault.rule]);
+  }
 }
 
 // Packets that a fault holds back leave now, or never.
@@ -45,11 +56,16 @@ void Device::Flush() {
 }
 
 void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
-  if (!injector_.BlocksIncoming(engine_.now())) engine_.Receive(packets);
+  if (injector_.BlocksIncoming(engine_.now())) return;
+  if (!is_gated()) return engine_.Receive(packets);
+  for (const rvt::IncomingPacket& packet : packets) {
+    if (gate_->Admits(*this, packet.route.source)) engine_.Receive({&packet, 1});
+  }
 }
 
 void Device::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
   if (injector_.BlocksIncoming(engine_.now())) return;
+  if (is_gated() && gate_->IsSilent(*this, route.destination)) return;
   for (const auto& component : components_) component->OnUnreachable(route, start);
 }
 

@@ -29,6 +29,9 @@ class Link {
   virtual int OpenPort(uint16_t port) = 0;
   virtual void ClosePort(uint16_t port) = 0;
 
+  // Whether some link of this kind, in any process, has that port open. False if it cannot tell.
+  virtual bool IsOpen(const rvt::Endpoint&) const { return false; }
+
   // Each packet leaves from the port of its route's source. One that cannot be sent is lost.
   virtual void Send(std::span<const rvt::OutgoingPacket> packets) = 0;
   // Waits a bounded time for packets that Send has only queued, before the process ends.

@@ -95,10 +95,8 @@ class Shim {
   virtual OpenFile* FileOf(int fd) = 0;
   // Gives the program's descriptor `fd` a file, as opening a node does. False if out of memory.
   virtual bool Adopt(int fd, OpenFile* file) = 0;
-  // The provider's own calls go straight to libc. These two are the shim's, as the program has
-  // them.
+  // The provider's own calls go straight to libc. This is the shim's, as the program has it.
   virtual void Close(int fd) = 0;
-  virtual int Poll(pollfd& descriptor, int timeout_ms) = 0;
 
   // Makes a descriptor private: the program cannot close it, and if the program asks dup2 for its
   // number it moves, and `fd` is updated. A forked child has it closed, and `fd` set to -1.

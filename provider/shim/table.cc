@@ -133,7 +133,6 @@ class Hooks final : public Shim {
     Forget(fd);
     RawClose(fd);
   }
-  int Poll(pollfd& descriptor, int timeout_ms) override { return poll(&descriptor, 1, timeout_ms); }
 
   const std::atomic<uintptr_t>& FaultSignalChanges() override { return fault_signal_changes; }
   void DeferSignals() override { shim::DeferSignals(); }

@@ -17,7 +17,7 @@ namespace {
 std::optional<rvt::IpAddress> ReadGroups(const std::string& name, const std::string& start) {
   const char* root = getenv("SYSFS_PATH");
   if (!root) return std::nullopt;
-  FILE* file = fopen((root + ("/class/infiniband/softrvt0/" + name)).c_str(), "re");
+  FILE* file = fopen((root + ("/class/infiniband/" + name)).c_str(), "re");
   if (!file) return std::nullopt;
   char text[40] = "";
   rvt::IpAddress value;
@@ -56,10 +56,12 @@ sockaddr_in6 Address::Store() const {
 
 bool Address::is_wildcard() const { return ip == Wildcard(family).ip; }
 
-Identity Identity::Read() {
+Identity Identity::Read(const std::string& device) {
   Identity identity;
-  if (const auto guid = ReadGroups("node_guid", "::")) identity.guid = rvt::Load64(&guid->bytes[8]);
-  while (const auto gid = ReadGroups("ports/1/gids/" + std::to_string(identity.gids.size()), "")) {
+  if (const auto guid = ReadGroups(device + "/node_guid", "::"))
+    identity.guid = rvt::Load64(&guid->bytes[8]);
+  while (const auto gid =
+             ReadGroups(device + "/ports/1/gids/" + std::to_string(identity.gids.size()), "")) {
     identity.gids.push_back(*gid);
   }
   return identity;

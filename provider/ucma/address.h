@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "rvt/types.h"
@@ -27,7 +28,7 @@ struct Address {
 
 // What the program sees in sysfs. librdmacm finds the device by its GUID.
 struct Identity {
-  static Identity Read();
+  static Identity Read(const std::string& device);
   uint8_t IndexOf(const rvt::IpAddress& gid) const;  // 0 if it is not in the table
 
   uint64_t guid = 0;

@@ -21,6 +21,8 @@ enum class EventType : uint32_t {  // with the values of rdma_cm_event_type
   kRejected = 8,
   kEstablished = 9,
   kDisconnected = 10,
+  kDeviceRemoval = 11,
+  kAddressChange = 14,
   kTimeWaitExit = 15,
 };
 

@@ -53,15 +53,12 @@ int Service::Connect(Identifier& id, const rdma_ucm_connect& command) {
   if (!parameters.valid || id.stage != Identifier::Stage::kRouteResolved) {
     return Refuse(EINVAL, "rdma_connect: it must follow rdma_resolve_route, once");
   }
-  const Addressing& addressing = device_.addressing();
-  rvt::Endpoint listener = {addressing.CarrierOf(id.destination.ip), id.destination.port};
-  if (addressing.standard_roce()) listener.port = rvt::kRocePort;
-  // Nothing can be sent to port 0 or listen on it, so our own manager gives the rejection.
-  if (listener.port == 0) listener = manager_->home();
+  if (const int error = id.agent->Start()) return error;
+  const auto [listener, grace] = Locate(id);
   if (id.qp_type == rvt::QpType::kUd) {
     cm::Lookup lookup;
     if (const int error = AddressTo(id, parameters, lookup)) return error;
-    id.connection = manager_->Resolve(listener, lookup);
+    id.connection = id.agent->manager().Resolve(listener, lookup, grace);
   } else {
     cm::Request request = {.qp = OfferOf(parameters),
                            .unreliable = id.qp_type == rvt::QpType::kUc,
@@ -72,9 +69,9 @@ int Service::Connect(Identifier& id, const rdma_ucm_connect& command) {
                            .traffic_class = id.type_of_service};
     request.ack_timeout = id.ack_timeout.value_or(request.ack_timeout);
     if (const int error = AddressTo(id, parameters, request)) return error;
-    id.connection = manager_->Connect(listener, request);
+    id.connection = id.agent->manager().Connect(listener, request, grace);
   }
-  connections_[id.connection] = &id;
+  id.agent->connections()[id.connection] = &id;
   id.stage = Identifier::Stage::kConnecting;
   return 0;
 }
@@ -82,17 +79,17 @@ int Service::Connect(Identifier& id, const rdma_ucm_connect& command) {
 int Service::Accept(Identifier& id, const rdma_ucm_accept& command) {
   if (id.stage != Identifier::Stage::kConnecting) return EINVAL;
   const rdma_ucm_conn_param& parameters = command.conn_param;
-  if (!parameters.valid) return ErrnoOf(manager_->Confirm(id.connection));
+  if (!parameters.valid) return ErrnoOf(id.agent->manager().Confirm(id.connection));
   int error = 0;
   if (id.qp_type == rvt::QpType::kUd) {
     if (parameters.qkey != 0) id.qkey = parameters.qkey;
     cm::LookupReply reply = {.qpn = rvt::Qpn{parameters.qp_num}, .qkey = id.qkey};
     error = CopyPrivateData(parameters, reply.private_data);
-    if (!error) error = ErrnoOf(manager_->Answer(id.connection, reply));
+    if (!error) error = ErrnoOf(id.agent->manager().Answer(id.connection, reply));
   } else {
     cm::Reply reply = {.qp = OfferOf(parameters)};
     error = CopyPrivateData(parameters, reply.private_data);
-    if (!error) error = ErrnoOf(manager_->Accept(id.connection, reply));
+    if (!error) error = ErrnoOf(id.agent->manager().Accept(id.connection, reply));
   }
   if (!error) id.uid = command.uid;
   // As in Linux, an accept that fails rejects the peer, which would otherwise wait.
@@ -105,7 +102,7 @@ int Service::Reject(Identifier& id, const rdma_ucm_reject& command) {
   if (id.qp_type == rvt::QpType::kUd) {
     cm::LookupReply reply = {.status = cm::LookupStatus::kRejected};
     if (const int error = CopyPrivateData(command, reply.private_data)) return error;
-    return ErrnoOf(manager_->Answer(id.connection, reply));
+    return ErrnoOf(id.agent->manager().Answer(id.connection, reply));
   }
   cm::Rejection rejection;
   if (command.reason != 0) rejection.reason = cm::RejectReason{command.reason};
@@ -114,20 +111,21 @@ int Service::Reject(Identifier& id, const rdma_ucm_reject& command) {
     return EINVAL;
   }
   if (const int error = CopyPrivateData(command, rejection.private_data)) return error;
-  return ErrnoOf(manager_->Reject(id.connection, rejection));
+  return ErrnoOf(id.agent->manager().Reject(id.connection, rejection));
 }
 
 int Service::Notify(Identifier& id, const rdma_ucm_notify& command) {
   if (id.stage != Identifier::Stage::kConnecting || command.event != IBV_EVENT_COMM_EST) {
     return EINVAL;
   }
-  if (manager_->NoteEstablished(id.connection) == rvt::Status::kOk) return 0;
-  return manager_->IsEstablished(id.connection) ? EISCONN : EINVAL;
+  if (id.agent->manager().NoteEstablished(id.connection) == rvt::Status::kOk) return 0;
+  return id.agent->manager().IsEstablished(id.connection) ? EISCONN : EINVAL;
 }
 
 int Service::Disconnect(Identifier& id, const rdma_ucm_disconnect&) {
   if (id.stage != Identifier::Stage::kConnecting) return EINVAL;
-  (void)manager_->Disconnect(id.connection);  // Linux lets it be repeated, or follow a failure
+  (void)id.agent->manager().Disconnect(
+      id.connection);  // Linux lets it be repeated, or follow a failure
   return 0;
 }
 

@@ -31,24 +31,18 @@ rdma_ucm_event_resp Describe(const cm::QpOffer& peer, rvt::Bytes private_data) {
 
 }  // namespace
 
-cm::Admission Service::Admit(uint64_t service_id, rvt::Bytes private_data) {
-  const Identifier* listener = FindListener(service_id, private_data);
-  if (!listener) return cm::Admission::kNoListener;
-  return listener->backlog > 0 ? cm::Admission::kAdmit : cm::Admission::kBusy;
-}
-
-void Service::OnEvent(const cm::Event& event) {
+void Service::OnEvent(Agent& agent, const cm::Event& event) {
   if (event.kind == cm::EventKind::kRequest || event.kind == cm::EventKind::kLookup) {
-    return OnRequest(event);
+    return OnRequest(agent, event);
   }
-  Identifier& id = *connections_.at(event.id);
+  Identifier& id = *agent.connections().at(event.id);
+  ReleasePublicPort(id);  // the handshake is over, or this is the side that began it
   switch (event.kind) {
     case cm::EventKind::kReply: {
       const auto& reply = std::get<cm::Reply>(event.body);
       return Post(id, EventType::kConnectResponse, 0, Describe(reply.qp, reply.private_data));
     }
     case cm::EventKind::kEstablished:
-      ReleasePort(id);
       return Post(id, EventType::kEstablished);
     case cm::EventKind::kRejected: {
       const auto& rejection = std::get<cm::Rejection>(event.body);
@@ -68,15 +62,16 @@ void Service::OnEvent(const cm::Event& event) {
   }
 }
 
-void Service::OnRequest(const cm::Event& event) {
+void Service::OnRequest(Agent& agent, const cm::Event& event) {
   const auto* request = std::get_if<cm::Request>(&event.body);
   const auto* lookup = std::get_if<cm::Lookup>(&event.body);
   const rvt::Bytes data = request ? rvt::Bytes(request->private_data) : lookup->private_data;
-  Identifier& listener = *FindListener(request ? request->service_id : lookup->service_id, data);
+  Identifier& listener =
+      *FindListener(agent, request ? request->service_id : lookup->service_id, data);
   rvt::QpType type = rvt::QpType::kUd;
   if (request) type = request->unreliable ? rvt::QpType::kUc : rvt::QpType::kRc;
-  Identifier* id = type == listener.qp_type ? Spawn(listener, event, data) : nullptr;
-  if (!id) return manager_->Destroy(event.id);
+  Identifier* id = type == listener.qp_type ? Spawn(agent, listener, event, data) : nullptr;
+  if (!id) return agent.manager().Destroy(event.id);
 
   rdma_ucm_event_resp response = {};
   if (request) {
@@ -93,12 +88,16 @@ void Service::OnRequest(const cm::Event& event) {
   listener.channel->Push({listener.handle, response});
 }
 
-Identifier* Service::Spawn(Identifier& listener, const cm::Event& event, rvt::Bytes private_data) {
+Identifier* Service::Spawn(Agent& agent, Identifier& listener, const cm::Event& event,
+                           rvt::Bytes private_data) {
   Identifier* id = NewIdentifier();
   if (!id) return nullptr;
   const cm::IpHeader header = *cm::IpHeader::Load(private_data);
   // A QP follows the address that we report, so it must lead to whoever sent the request.
-  const bool leads_back = device_.addressing().CarrierOf(header.source.ip) == event.peer.ip;
+  const Path back = agent.device().PathTo(header.source.ip);
+  const bool leads_back = agent.device().CarrierOf({back.gid, event.peer.port}) == event.peer.ip;
+  id->agent = &agent;
+  id->has_device = true;
   id->source = Address::Of(header.destination, listener.source.port);
   id->destination = Address::Of(leads_back ? header.source.ip : event.peer.ip, header.source.port);
   id->port_space = listener.port_space;
@@ -106,9 +105,9 @@ Identifier* Service::Spawn(Identifier& listener, const cm::Event& event, rvt::By
   id->type_of_service = listener.type_of_service;
   id->stage = Identifier::Stage::kConnecting;
   id->connection = event.id;
-  connections_[event.id] = id;
+  agent.connections()[event.id] = id;
   // The request may be repeated after the listener has gone, and must not find its port closed.
-  if (listener.held_port != 0) HoldPort(*id, listener.held_port);
+  HoldPublicPort(*id);
   return id;
 }
 

@@ -14,6 +14,7 @@ namespace {
 
 constexpr uint32_t kMaxHandles = 1 << 16;  // the size of librdmacm's table
 constexpr int kMaxDrainRounds = 64;
+constexpr rvt::Duration kProbeInterval = std::chrono::seconds(1);
 
 std::optional<rvt::QpType> QpTypeOf(const rdma_ucm_create_id& command) {
   if (command.ps == RDMA_PS_TCP) return rvt::QpType::kRc;
@@ -34,6 +35,22 @@ std::optional<Value> OptionValue(const rdma_ucm_set_option& command) {
 }
 
 }  // namespace
+
+Service::Service(Process& process, const Options& options)
+    : process_(process),
+      started_(process.scheduler().Now()),
+      port_space_(options.virtual_time ? options.port_space_file : PortSpace::kOfThisNamespace) {
+  const rvt::cm::Config config = {
+      .never_give_up = options.never_give_up,
+      .probe_interval = options.virtual_time ? rvt::Duration{0} : kProbeInterval};
+  for (const auto& device : process.devices()) {
+    agents_.push_back(&device->Attach(std::make_unique<Agent>(*this, *device, config)));
+  }
+}
+
+void Service::Send() {
+  for (const auto& device : process_.devices()) device->Send();
+}
 
 int Service::Create(Channel& channel, const rdma_ucm_create_id& command,
                     rdma_ucm_create_id_resp& response) {
@@ -58,7 +75,7 @@ Identifier* Service::NewIdentifier() {
   while (identifiers_.contains(next_handle_ %= ring)) ++next_handle_;
   Identifier& id = identifiers_[next_handle_];
   id.handle = next_handle_++;
-  id.mtu = device_.port_mtu();
+  id.mtu = agents_.front()->device().port_mtu();
   return &id;
 }
 
@@ -73,11 +90,14 @@ void Service::Destroy(Identifier& id, int reader) {
       if (event.response.id != id.handle) Destroy(*Find(event.response.id), reader);
     }
   }
-  if (connections_.erase(id.connection)) manager_->Destroy(id.connection);
+  if (id.agent && id.agent->connections().erase(id.connection)) {
+    id.agent->manager().Destroy(id.connection);
+  }
   const auto [first, last] = bound_.equal_range(rvt::cm::ServiceId(id.port_space, id.source.port));
   const auto binding = std::find_if(first, last, [&](auto entry) { return entry.second == &id; });
   if (binding != last) bound_.erase(binding);
-  ReleasePort(id);
+  for (const auto& [agent, ticket] : id.claims) port_space_.Release(ticket);
+  ReleasePublicPort(id);
   identifiers_.erase(uint32_t{id.handle});
 }
 
@@ -104,6 +124,12 @@ void Service::Post(Identifier& id, EventType type, int status, rdma_ucm_event_re
   id.channel->Push({id.handle, response});
 }
 
+void Service::PostToAll(const Agent& agent, EventType type) {
+  for (auto& [handle, id] : identifiers_) {
+    if (id.agent == &agent && id.has_device) Post(id, type);
+  }
+}
+
 bool Service::TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& response) {
   const std::optional<PendingEvent> event = channel.Pop(reader);
   if (!event) return false;
@@ -115,7 +141,7 @@ bool Service::TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& respo
     Find(response.id)->channel = &channel;
   } else if (EventType{response.event} == EventType::kDisconnected) {
     // The peer's last ACK left before its DREQ, but may still wait in another of our sockets.
-    for (int round = 0; round < kMaxDrainRounds && device_.Pump(); ++round) {
+    for (int round = 0; round < kMaxDrainRounds && process_.scheduler().PumpAll(); ++round) {
     }
   }
   return true;
@@ -146,21 +172,6 @@ int Service::SetOption(Identifier& id, const rdma_ucm_set_option& command) {
     default:
       return ENOSYS;
   }
-}
-
-rvt::Time Service::NextDeadline() const {
-  return manager_ ? manager_->NextDeadline() : rvt::kNever;
-}
-
-void Service::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
-  if (manager_) manager_->OnUnreachable(route.destination, start);
-}
-
-// The identifiers stay, for threads that are still running.
-void Service::OnExit() {
-  for (const auto& [connection, id] : std::exchange(connections_, {}))
-    manager_->Destroy(connection);
-  if (manager_) manager_->SayFarewell();
 }
 
 }  // namespace softrvt::provider::ucma

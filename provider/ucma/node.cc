@@ -11,6 +11,7 @@
 #include <new>
 
 #include "provider/log.h"
+#include "provider/process/failures.h"
 #include "provider/process/process.h"
 #include "provider/shim/hooks.h"
 #include "provider/ucma/service.h"
@@ -41,11 +42,12 @@ struct Call {
 
 class File final : public shim::OpenFile {
  public:
-  File(Device& device, Service& service) : device_(device), service_(service) {}
+  File(Scheduler& scheduler, Service& service) : scheduler_(scheduler), service_(service) {}
   Channel& channel() { return channel_; }
 
   ssize_t Write(int fd, const void* bytes, size_t count) override {
-    if (device_.inherited()) return -Refuse(EACCES, "rdma_cm: the channel is a parent process's");
+    if (scheduler_.inherited())
+      return -Refuse(EACCES, "rdma_cm: the channel is a parent process's");
     rdma_ucm_cmd_hdr header;
     if (count < sizeof header) return -EINVAL;
     std::memcpy(&header, bytes, sizeof header);
@@ -62,18 +64,18 @@ class File final : public shim::OpenFile {
   }
 
   void Release() override {
-    if (device_.inherited()) return;
-    const Device::Lock lock(device_);
+    if (scheduler_.inherited()) return;
+    const Scheduler::Lock lock(scheduler_);
     service_.DestroyAll(channel_);
-    device_.Send();
+    service_.Send();
     delete this;
   }
 
  private:
   int Serve(uint32_t command, const Call& call) {
-    const Device::Lock lock(device_);
+    const Scheduler::Lock lock(scheduler_);
     const int error = Dispatch(command, call);
-    device_.Send();
+    service_.Send();
     return error;
   }
 
@@ -127,16 +129,24 @@ class File final : public shim::OpenFile {
     return id->channel == &channel_ ? step(*id) : EINVAL;
   }
 
+  template <typename Step>
+  int WithLive(uint32_t handle, Step step) {
+    return With(handle, [&](Identifier& id) {
+      const bool gone = id.agent && id.agent->device().removed();
+      return gone ? Refuse(ENODEV, "rdma_cm: the identifier's device has been removed") : step(id);
+    });
+  }
+
   template <typename Command>
   int Run(const Call& call, int (Service::*method)(Identifier&, const Command&)) {
     const auto command = call.As<Command>();
-    return With(command.id, [&](Identifier& id) { return (service_.*method)(id, command); });
+    return WithLive(command.id, [&](Identifier& id) { return (service_.*method)(id, command); });
   }
 
   template <typename Command, typename Response>
   int Run(const Call& call, int (Service::*method)(Identifier&, const Command&, Response&)) {
     const auto command = call.As<Command>();
-    return With(command.id, [&](Identifier& id) {
+    return WithLive(command.id, [&](Identifier& id) {
       Response response = {};
       const int error = (service_.*method)(id, command, response);
       return error ? error : call.Reply(command.response, response);
@@ -175,19 +185,13 @@ class File final : public shim::OpenFile {
     if (address == 0) return EFAULT;
     const bool blocking = !(fcntl(call.fd, F_GETFL) & O_NONBLOCK);
     while (true) {
-      bool virtual_time = false;
       pollfd entry = {-1, POLLIN};
       {
-        const Device::Lock lock(device_);
+        const Scheduler::Lock lock(scheduler_);
         if (shim::Find()->FileOf(call.fd) == this) entry.fd = call.fd;
         rdma_ucm_event_resp response;
         if (service_.TakeEvent(channel_, entry.fd, response)) return call.Reply(address, response);
-        if (blocking) device_.scheduler().HandOver();
-        virtual_time = device_.link().descriptor() < 0;
-      }
-      // There is no progress thread then. The shim's poll() moves the clock and finds deadlocks.
-      if (virtual_time && entry.fd >= 0 && shim::Find()->Poll(entry, blocking ? -1 : 0) < 0) {
-        return errno;
+        if (blocking) scheduler_.HandOver();
       }
       const int error = Channel::Wait(entry.fd);
       if (error == EBADF && blocking) {
@@ -201,25 +205,23 @@ class File final : public shim::OpenFile {
     }
   }
 
-  Device& device_;
+  Scheduler& scheduler_;
   Service& service_;
   Channel channel_{*this};
 };
 
 class Node final : public shim::DeviceNode {
  public:
-  bool never_give_up = false;
+  Options options;
 
   int Open(shim::OpenFile*& file) override try {
     Process* process = Process::Get();
     if (!process) return -errno;
-    Device* device = process->devices().front().get();
-    const Device::Lock lock(*device);
-    Service** found = process->Find<Service*>();
-    Service* service = found ? *found
-                             : process->Attach(std::make_unique<Service*>(&device->Attach(
-                                   std::make_unique<Service>(*device, never_give_up))));
-    auto opened = std::make_unique<File>(*device, *service);
+    const Scheduler::Lock lock(process->scheduler());
+    if (const int error = process->Find<Failures>()->Listen()) return -error;
+    Service* service = process->Find<Service>();
+    if (!service) service = &process->Attach(std::make_unique<Service>(*process, options));
+    auto opened = std::make_unique<File>(process->scheduler(), *service);
     const int fd = opened->channel().Open();
     if (fd >= 0) file = opened.release();
     return fd;
@@ -232,8 +234,8 @@ constinit Node node;
 
 }  // namespace
 
-void RegisterNode(bool never_give_up) {
-  node.never_give_up = never_give_up;
+void RegisterNode(const Options& options) {
+  node.options = options;
   shim::Find()->SetNode(shim::Node::kConnectionManager, &node);
 }
 

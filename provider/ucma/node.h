@@ -2,7 +2,13 @@
 
 namespace softrvt::provider::ucma {
 
+struct Options {
+  bool never_give_up = false;
+  bool virtual_time = false;
+  const char* port_space_file = "";  // see PortSpace; under --virtual, one of the job's own
+};
+
 // Serves /dev/infiniband/rdma_cm, the device through which librdmacm reaches the kernel.
-void RegisterNode(bool never_give_up);
+void RegisterNode(const Options& options);
 
 }  // namespace softrvt::provider::ucma

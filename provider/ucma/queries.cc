@@ -26,13 +26,13 @@ constexpr uint32_t kReliableRtsMask =
 }  // namespace
 
 ib_uverbs_ah_attr Service::AddressHandleOf(const Identifier& id) const {
-  ib_uverbs_ah_attr handle = {.grh = {.sgid_index = identity_.IndexOf(id.source.ip),
+  ib_uverbs_ah_attr handle = {.grh = {.sgid_index = id.agent->identity().IndexOf(id.source.ip),
                                       .hop_limit = kHopLimit,
                                       .traffic_class = id.type_of_service},
                               .is_global = 1,
                               .port_num = kPort};
   // A path stays within one IP version, and the table may have no GID of the identifier's.
-  const rvt::IpAddress& own = device_.addressing().own();
+  const rvt::IpAddress& own = id.agent->addressing().own();
   const bool mixed = handle.grh.sgid_index == 0 && own.is_v4() != id.destination.ip.is_v4();
   std::ranges::copy((mixed ? own : id.destination.ip).bytes, handle.grh.dgid);
   return handle;
@@ -42,8 +42,8 @@ int Service::QueryRoute(Identifier& id, const rdma_ucm_query&, rdma_ucm_query_ro
   route.src_addr = id.source.Store();
   route.dst_addr = id.destination.Store();
   route.ibdev_index = ~0U;  // unknown, as it is to libibverbs without netlink
-  if (!id.has_device()) return 0;
-  route.node_guid = htobe64(identity_.guid);
+  if (!id.has_device) return 0;
+  route.node_guid = htobe64(id.agent->identity().guid);
   route.port_num = kPort;
   route.num_paths = id.stage >= Identifier::Stage::kRouteResolved;
   ib_user_path_rec& path = route.ib_route[0];
@@ -54,6 +54,8 @@ int Service::QueryRoute(Identifier& id, const rdma_ucm_query&, rdma_ucm_query_ro
           .traffic_class = id.type_of_service,
           .numb_path = 1,
           .mtu_selector = kExactly,
+          .rate_selector = kExactly,
+          .rate = IBV_RATE_25_GBPS,  // as ibv_query_port has it
           .packet_life_time_selector = kExactly,
           .packet_life_time = static_cast<uint8_t>(rvt::cm::kDefaultAckTimeout - 1)};
   std::ranges::copy(id.source.ip.bytes, path.sgid);
@@ -63,7 +65,7 @@ int Service::QueryRoute(Identifier& id, const rdma_ucm_query&, rdma_ucm_query_ro
 
 int Service::QueryQpAttributes(Identifier& id, const rdma_ucm_init_qp_attr& command,
                                ib_uverbs_qp_attr& attributes) {
-  if (!id.has_device()) return Refuse(EINVAL, "rdma_init_qp_attr: no address is resolved yet");
+  if (!id.has_device) return Refuse(EINVAL, "rdma_init_qp_attr: no address is resolved yet");
   attributes.qp_state = command.qp_state;
   attributes.port_num = kPort;
   if (id.qp_type == rvt::QpType::kUd) {
@@ -72,7 +74,7 @@ int Service::QueryQpAttributes(Identifier& id, const rdma_ucm_init_qp_attr& comm
     return 0;
   }
   rvt::QpAttributes qp;
-  const bool settled = manager_->Configure(id.connection, qp) == rvt::Status::kOk;
+  const bool settled = id.agent->manager().Configure(id.connection, qp) == rvt::Status::kOk;
   const bool reliable = id.qp_type == rvt::QpType::kRc;
   if (command.qp_state == IBV_QPS_INIT) {
     attributes.qp_attr_mask = kInitMask | IBV_QP_ACCESS_FLAGS;

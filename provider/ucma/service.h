@@ -5,9 +5,12 @@
 #include <map>
 #include <optional>
 
-#include "provider/device/device.h"
+#include "provider/process/process.h"
 #include "provider/ucma/address.h"
+#include "provider/ucma/agent.h"
 #include "provider/ucma/channel.h"
+#include "provider/ucma/node.h"
+#include "provider/ucma/port_space.h"
 #include "rvt/cm/manager.h"
 
 namespace softrvt::provider::ucma {
@@ -28,7 +31,11 @@ struct Identifier {
 
   Address source;
   Address destination;
-  uint16_t held_port = 0;  // the UDP port that it keeps open
+  Agent* agent = nullptr;   // null while any device will do
+  bool has_device = false;  // as the program sees it
+  std::map<Agent*, PortSpace::Ticket> claims;
+  uint16_t public_port = 0;  // the UDP port that it keeps open
+  bool came_early = false;   // its request has yet to find a listener
   rvt::cm::Id connection{};
   uint32_t qkey = kUdpQkey;
   uint32_t mtu = 0;
@@ -39,16 +46,16 @@ struct Identifier {
   uint8_t type_of_service = 0;
   std::optional<uint8_t> ack_timeout;
 
-  bool has_device() const { return stage != Stage::kIdle && !source.is_wildcard(); }
   // Whether, bound in `family`, it leaves the other IP version alone.
   bool TakesOnly(sa_family_t family) const { return family == AF_INET || one_family; }
 };
 
 // Every method needs the process's lock. Those that return int give 0 or an errno.
-class Service final : public Component, private rvt::cm::Client {
+class Service {
  public:
-  Service(Device& device, bool never_give_up)
-      : device_(device), never_give_up_(never_give_up), identity_(Identity::Read()) {}
+  Service(Process& process, const Options& options);
+
+  void Send();  // on every device
 
   // identifiers.cc. `reader` is the program's descriptor of the channel that loses events.
   int Create(Channel& channel, const rdma_ucm_create_id& command,
@@ -78,44 +85,46 @@ class Service final : public Component, private rvt::cm::Client {
   int QueryQpAttributes(Identifier& id, const rdma_ucm_init_qp_attr& command,
                         ib_uverbs_qp_attr& attributes);
 
+  // For the agents.
+  Identifier* FindListener(const Agent& agent, uint64_t service_id, rvt::Bytes private_data);
+  void OnEvent(Agent& agent, const rvt::cm::Event& event);
+  void Relocate(Identifier& id, rvt::cm::Listener& listener);
+  void PostToAll(const Agent& agent, EventType type);
+
  private:
   // identifiers.cc
   Identifier* NewIdentifier();
   void Post(Identifier& id, EventType type, int status = 0, rdma_ucm_event_resp response = {});
-  rvt::Time NextDeadline() const override;
-  void RunTimers() override { manager_->RunTimers(); }
-  void OnUnreachable(const rvt::Route& route, rvt::Bytes start) override;
-  void OnExit() override;
-  uint64_t Random() override { return device_.scheduler().Random(); }
 
   // binding.cc
-  int StartManager();
-  int BindTo(Identifier& id, Address address, bool may_listen);
-  int FindClash(const Identifier& id, const Address& address, bool may_share) const;
-  uint16_t UnusedPort(const Identifier& id);
-  int HoldPort(Identifier& id, uint16_t port);
-  void ReleasePort(Identifier& id);
-  Identifier* FindListener(uint64_t service_id, rvt::Bytes private_data);
+  Agent* AgentAt(const rvt::IpAddress& address) const;
+  Agent* AgentToward(const rvt::IpAddress& destination) const;
+  int BindTo(Identifier& id, Address address);
+  int ClaimPort(Identifier& id, bool listening);
+  int ClaimAnyPort(Identifier& id);
+  int HoldPublicPort(Identifier& id);
+  void ReleasePublicPort(Identifier& id);
+
+  // locating.cc
+  rvt::cm::Listener Locate(Identifier& id);
+  std::optional<rvt::cm::Listener> LookUp(const Identifier& id);
 
   // events.cc
-  rvt::cm::Admission Admit(uint64_t service_id, rvt::Bytes private_data) override;
-  void OnEvent(const rvt::cm::Event& event) override;
-  Identifier* Spawn(Identifier& listener, const rvt::cm::Event& event, rvt::Bytes private_data);
-  void OnRequest(const rvt::cm::Event& event);
+  Identifier* Spawn(Agent& agent, Identifier& listener, const rvt::cm::Event& event,
+                    rvt::Bytes private_data);
+  void OnRequest(Agent& agent, const rvt::cm::Event& event);
   void OnLookupReply(Identifier& id, const rvt::cm::LookupReply& reply);
 
   // queries.cc
   ib_uverbs_ah_attr AddressHandleOf(const Identifier& id) const;
 
-  Device& device_;
-  const bool never_give_up_;
-  const Identity identity_;
-  std::optional<rvt::cm::Manager> manager_;  // from the first bind on
+  Process& process_;
+  const rvt::Time started_;
+  std::vector<Agent*> agents_;
+  PortSpace port_space_;
   std::map<uint32_t, Identifier> identifiers_;
   uint32_t next_handle_ = 0;
-  std::map<rvt::cm::Id, Identifier*> connections_;
   std::multimap<uint64_t, Identifier*> bound_;  // by service ID
-  std::map<uint16_t, int> port_users_;
 };
 
 }  // namespace softrvt::provider::ucma

@@ -15,7 +15,7 @@
 namespace softrvt::provider::verbs {
 namespace {
 
-// /dev/infiniband/uverbs0. Creating a completion channel is the one verb that libibverbs always
+// /dev/infiniband/uverbsN. Creating a completion channel is the one verb that libibverbs always
 // takes to the kernel.
 class VerbsNode final : public shim::DeviceNode, shim::OpenFile {
   int Open(OpenFile*& file) override {
@@ -73,6 +73,17 @@ __be64 ReadGuid(const ibv_device& handle) {
   return htobe64(guid);
 }
 
+int Attach(Context& state, ibv_context& context) {
+  Process* process = Process::Get();
+  if (!process) return errno;
+  if (state.device_index >= process->devices().size()) return ENODEV;
+  state.async_events = EventQueue::Create(EventQueue::Kind::kAsync, context.async_fd);
+  if (!state.async_events) return errno;
+  const Device::Lock lock(*state.device());
+  state.gids = ReadGids(*context.device);
+  return state.Observe(*state.device());
+}
+
 ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
   abi::Operations operations = {};
   for (const auto add : {AddDeviceVerbs, AddMemoryVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs,
@@ -80,14 +91,10 @@ ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
     add(operations);
   }
   auto state = std::make_unique<Context>();
-  state->gids = ReadGids(*handle);
+  state->device_index = topology::DeviceNamed(handle->name).value_or(0);
   ibv_context* context = abi::NewContext(handle, command_fd, operations);
   if (!context) return nullptr;
-  if (state->device()) {
-    state->async_events = EventQueue::Create(EventQueue::Kind::kAsync, context->async_fd);
-  }
-  if (!state->async_events) {
-    const int error = errno;
+  if (const int error = Attach(*state, *context)) {
     abi::DeleteContext(context);
     return Fail(error);
   }
@@ -99,14 +106,14 @@ ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
 // As the kernel does, this stops whatever the program has left. The structures stay the program's.
 void CloseDevice(ibv_context* context) {
   const std::unique_ptr<Context> state(&Context::Of(context));
-  const bool in_use = std::ranges::any_of(state->resources, [](auto& all) { return !all.empty(); });
-  if (Device* device = in_use ? state->device() : nullptr) {
+  if (Device* device = state->observed; !device->inherited()) {
     const Device::Lock lock(*device);
     for (const auto& all : state->resources) {
       for (const auto& [ordinal, resource] : all) {
         if (resource->device == device) resource->Retire();
       }
     }
+    device->RemoveObserver(*state);
     device->Send();
   }
   abi::DeleteContext(context);
@@ -152,6 +159,8 @@ ibv_device_attr BasicAttributes(const ibv_device& handle) {
 int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
                 ibv_device_attr_ex* attributes, size_t size) {
   if ((input && input->comp_mask) || size < sizeof attributes->orig_attr) return EINVAL;
+  const Device* device = Context::Of(context).device();
+  if (const int error = device ? CheckUsable(*device) : errno) return error;
   ibv_device_attr_ex all = {.orig_attr = BasicAttributes(*context->device)};
   all.completion_timestamp_mask = ~uint64_t{0};
   all.hca_core_clock = 1'000'000;  // in kHz: timestamps are nanoseconds
@@ -169,9 +178,12 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
   if (port != kPort) return Refuse(EINVAL, "ibv_query_port: there is no port %u", port);
   Device* device = Context::Of(context).device();
   if (!device) return errno;
-  constexpr uint8_t kWidth1x = 1, kSpeed25Gbit = 32, kLinkUp = 5;
+  const Device::Lock lock(*device);
+  if (const int error = CheckUsable(*device)) return error;
+  const bool down = device->state().port_down;
+  constexpr uint8_t kWidth1x = 1, kSpeed25Gbit = 32, kDisabled = 3, kLinkUp = 5;
   *attributes = {
-      .state = IBV_PORT_ACTIVE,
+      .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
       .max_mtu = MtuCode(device->max_mtu()),
       .active_mtu = MtuCode(device->port_mtu()),
       .gid_tbl_len = static_cast<int>(Context::Of(context).gids.size()),
@@ -181,7 +193,7 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
       .max_vl_num = 1,
       .active_width = kWidth1x,
       .active_speed = kSpeed25Gbit,
-      .phys_state = kLinkUp,
+      .phys_state = down ? kDisabled : kLinkUp,
       .link_layer = IBV_LINK_LAYER_ETHERNET,
       .flags = IBV_QPF_GRH_REQUIRED,
   };

@@ -201,7 +201,7 @@ ibv_cq_ex* CreateExtendedCq(ibv_context* context, ibv_cq_init_attr_ex* init) {
 
 int Arm(ibv_cq* handle, int solicited_only) {
   Cq& cq = Cq::Of(handle);
-  if (cq.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*cq.device)) return error;
   const Device::Lock lock(*cq.device);
   cq.device->engine().ArmCq(*cq.queue,
                             solicited_only ? rvt::Notify::kSolicited : rvt::Notify::kAny);
@@ -214,7 +214,7 @@ void OnEventRead(ibv_cq* cq) { RefillAfterRead(*Cq::Of(cq).completion_events.que
 
 int Resize(ibv_cq* handle, int entries) {
   Cq& cq = Cq::Of(handle);
-  if (cq.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*cq.device)) return error;
   if (const int error = CheckSize(entries)) return error;
   const Device::Lock lock(*cq.device);
   if (const int error = ErrnoOf(cq.device->engine().ResizeCq(*cq.queue, entries)))

@@ -2,7 +2,7 @@
 
 namespace softrvt::provider::verbs {
 
-// Offers softrvt0 to the libibverbs that is loading us, and serves its device node.
+// Offers our devices to the libibverbs that is loading us, and serves their device nodes.
 void RegisterDevice(bool allow_untested_rdma_core);
 
 }  // namespace softrvt::provider::verbs

@@ -15,6 +15,8 @@ constexpr rvt::Access kHints = rvt::Access{IBV_ACCESS_HUGETLB} | IBV_ACCESS_OPTI
 
 ibv_pd* AllocatePd(ibv_context* context) {
   static std::atomic<uint32_t> last_id = 0;
+  const Device* device = Context::Of(context).device();
+  if (!device || CheckUsable(*device) != 0) return nullptr;
   auto pd = std::make_unique<Pd>();
   if (!TakeOne(Context::Of(context).pds, kMaxPds, "max_pd")) return nullptr;
   pd->handle = ++last_id;
@@ -86,7 +88,7 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
 // A deregistration and a registration. The keys stay, since programs count on that from adapters.
 int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   Mr& mr = *static_cast<Mr*>(handle);
-  if (mr.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*mr.device)) return error;
   if (flags == 0) return Refuse(EINVAL, "ibv_rereg_mr: the flags ask for no change");
   rvt::MrAttributes region = mr.attributes;
   if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {

@@ -1,5 +1,9 @@
 #include "provider/verbs/objects.h"
 
+#include <algorithm>
+
+#include "provider/process/failures.h"
+
 namespace softrvt::provider::verbs {
 namespace {
 
@@ -14,6 +18,40 @@ Device* Context::device() const {
   return process ? process->devices()[device_index].get() : nullptr;
 }
 
+int Context::Observe(Device& own) {
+  if (own.removed()) return RefuseRemoved();
+  if (observed == &own) return 0;
+  if (const int error = async_events->Reconnect()) return error;
+  if (const int error = Process::Get()->Find<Failures>()->Listen()) return error;
+  own.AddObserver(*this);
+  observed = &own;
+  return 0;
+}
+
+void Context::OnPortEvent(PortEvent event) {
+  const auto* const port = reinterpret_cast<const void*>(uintptr_t{kPort});
+  switch (event) {
+    case PortEvent::kDown:
+      return async_events->Push(port, IBV_EVENT_PORT_ERR);
+    case PortEvent::kUp:
+      return async_events->Push(port, IBV_EVENT_PORT_ACTIVE);
+    case PortEvent::kGidChanged:
+      std::ranges::fill(gids, rvt::IpAddress());
+      if (!gids.empty()) gids.front() = observed->addressing().own();
+      return async_events->Push(port, IBV_EVENT_GID_CHANGE);
+    case PortEvent::kRemoved:
+      async_events->Push(nullptr, IBV_EVENT_DEVICE_FATAL);
+      // As mlx5 does, this flushes their work, so that a program that waits for it gets on.
+      for (const auto& [ordinal, resource] : all(Kind::kQp)) {
+        if (resource->device != observed) continue;
+        rvt::Qp& qp = *static_cast<Qp*>(resource)->queue;
+        rvt::QpAttributes failed = observed->engine().QueryQp(qp);
+        failed.state = rvt::QpState::kError;
+        (void)observed->engine().ModifyQp(qp, failed);
+      }
+  }
+}
+
 int Context::Admit(Kind kind) {
   constexpr std::pair<uint32_t, const char*> kLimits[kKinds] = {{kMaxQps, "max_qp"},
                                                                 {kMaxMws, "max_mw"},
@@ -22,7 +60,7 @@ int Context::Admit(Kind kind) {
                                                                 {kMaxCqs, "max_cq"}};
   const auto [limit, name] = kLimits[static_cast<size_t>(kind)];
   if (all(kind).size() >= limit) return RefuseAtLimit(limit, name);
-  return async_events->Reconnect();
+  return Observe(*device());
 }
 
 void Context::List(Kind kind, Resource& resource) {
@@ -58,6 +96,8 @@ int RefuseInherited() {
   return Refuse(EIO,
                 "a forked child can only destroy the QPs, CQs, SRQs, MRs and MWs of its parent");
 }
+
+int RefuseRemoved() { return Refuse(EIO, "the device has been removed"); }
 
 void RefillAfterRead(EventQueue& queue) {
   if (Process* process = queue.has_backlog() ? Process::Get() : nullptr) {

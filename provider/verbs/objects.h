@@ -32,11 +32,15 @@ inline constexpr size_t kKinds = 5;
 using Resources = std::map<uint64_t, Resource*>;  // by ordinal, so that closing replays
 
 // Contexts, PDs and AHs belong to no device, so a forked child can go on using its parent's.
-struct Context {
+struct Context final : PortObserver {
   static Context& Of(ibv_context* context) { return *static_cast<Context*>(abi::DataOf(context)); }
 
   // This process's own, also in a forked child. Null, with errno set, if it cannot be built.
   Device* device() const;
+
+  // Has the device tell this context of its events. Returns 0 or an errno.
+  int Observe(Device& own);
+  void OnPortEvent(PortEvent event) override;
 
   // Checks that there is room for one more, before it is made. Returns 0 or an errno.
   int Admit(Kind kind);
@@ -44,6 +48,7 @@ struct Context {
   Resources& all(Kind kind) { return resources[static_cast<size_t>(kind)]; }
 
   size_t device_index = 0;
+  Device* observed = nullptr;
   std::shared_ptr<EventQueue> async_events;
   std::vector<rvt::IpAddress> gids;  // an unused slot is all zeros
   std::atomic<uint32_t> pds = 0;
@@ -104,8 +109,7 @@ struct Mw final : ibv_mw, Resource {
 };
 
 // Where an ibv_ah_attr leads.
-struct Path {
-  rvt::IpAddress carrier;
+struct Path : provider::Path {
   uint8_t traffic_class = 0;
 };
 
@@ -189,6 +193,12 @@ constexpr ibv_mtu MtuCode(uint32_t bytes) {
 }
 
 [[gnu::cold]] int RefuseInherited();
+[[gnu::cold]] int RefuseRemoved();
+
+// Returns 0, or the errno of every verb that needs a working device.
+inline int CheckUsable(const Device& device) {
+  return device.inherited() ? RefuseInherited() : device.removed() ? RefuseRemoved() : 0;
+}
 
 // For when libibverbs has read an event. Call it without the process's lock.
 void RefillAfterRead(EventQueue& queue);

@@ -38,7 +38,9 @@ ibv_ah* CreateAh(ibv_pd* pd, ibv_ah_attr* given) {
   }
   Device* device = Context::Of(pd->context).device();
   auto ah = std::make_unique<Ah>(pd);
-  if (!device || Resolve(pd->context, *device, *given, ah->path) != 0) return nullptr;
+  if (!device || CheckUsable(*device) != 0) return nullptr;
+  const Device::Lock lock(*device);
+  if (Resolve(pd->context, *device, *given, ah->path) != 0) return nullptr;
   return TakeOne(Context::Of(pd->context).ahs, kMaxAhs, "max_ah") ? ah.release() : nullptr;
 }
 
@@ -51,7 +53,7 @@ int DestroyAh(ibv_ah* ah) {
 }  // namespace
 
 // A path without a GRH, which hardware would refuse, leads to this host: the QPN says the rest.
-int Resolve(ibv_context* context, const Device& device, const ibv_ah_attr& given, Path& path) {
+int Resolve(ibv_context* context, Device& device, const ibv_ah_attr& given, Path& path) {
   if (given.port_num != kPort) {
     return Refuse(EINVAL, "ah_attr.port_num is %u, and the only port is %u", given.port_num, kPort);
   }
@@ -72,7 +74,7 @@ int Resolve(ibv_context* context, const Device& device, const ibv_ah_attr& given
     }
     return errno = ENETUNREACH;
   }
-  path.carrier = addressing.CarrierOf(gid);
+  static_cast<provider::Path&>(path) = device.PathTo(gid);
   return 0;
 }
 

@@ -5,7 +5,7 @@
 
 namespace softrvt::provider::verbs {
 
-// Checks a path as Linux does, and finds where it leads. Returns 0 or an errno.
-int Resolve(ibv_context* context, const Device& device, const ibv_ah_attr& given, Path& path);
+// Checks a path as Linux does, and finds where it leads. Returns 0 or an errno. It needs the lock.
+int Resolve(ibv_context* context, Device& device, const ibv_ah_attr& given, Path& path);
 
 }  // namespace softrvt::provider::verbs

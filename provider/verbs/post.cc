@@ -105,8 +105,7 @@ Translation::Translation(const Qp& qp, const ibv_send_wr& wr)
   if (qp.qp_base.qp_type == IBV_QPT_UD) {
     const rvt::Qpn peer{wr.wr.ud.remote_qpn & 0xffffff};
     const Path& path = static_cast<const Ah*>(wr.wr.ud.ah)->path;
-    destination = {qp.device->addressing().RouteBetween(qp.qpn(), path.carrier, peer), peer,
-                   wr.wr.ud.remote_qkey};
+    destination = {qp.device->RouteOf(path, qp.qpn(), peer), peer, wr.wr.ud.remote_qkey};
     destination.route.traffic_class = path.traffic_class;
     request.destination = &destination;
   } else if (wr.opcode == IBV_WR_BIND_MW) {
@@ -135,7 +134,7 @@ int CheckData(const Qp& qp, const ibv_send_wr& wr) {
 
 int PostSends(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Qp& qp = Qp::Of(handle);
-  if (qp.device->inherited()) return EndPost(RefuseInherited(), wr, bad_wr);
+  if (const int error = CheckUsable(*qp.device)) return EndPost(error, wr, bad_wr);
   int error = 0;
   {
     const Device::Lock lock(*qp.device);
@@ -158,7 +157,7 @@ int PostQpReceives(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
 // Only type 1 windows come this way; libibverbs has checked.
 int BindMw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   Qp& qp = Qp::Of(handle);
-  if (qp.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*qp.device)) return error;
   if (!(SendOperationsOf(handle->qp_type) & IBV_QP_EX_WITH_BIND_MW) ||
       (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED)) {
     return Refuse(EINVAL, "ibv_bind_mw: needs an RC or UC QP, and the window cannot be zero-based");

@@ -49,10 +49,8 @@ void AddWorkRequestCalls(Qp& qp);
 template <typename Queue>
 int PostReceives(Device& device, Queue& queue, uint32_t max_sge, ibv_recv_wr* wr,
                  ibv_recv_wr** bad_wr) {
-  int error = 0;
-  if (device.inherited()) {
-    error = RefuseInherited();
-  } else {
+  int error = CheckUsable(device);
+  if (!error) {
     const Device::Lock lock(device);
     for (; wr; wr = wr->next) {
       error = MemoryIsShort() ? RefuseForMemory() : CheckSgeList(wr->sg_list, wr->num_sge, max_sge);

@@ -83,7 +83,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   if (mask & IBV_QP_AV) {
     Path path;
     if (const int error = Resolve(qp.qp_base.context, device, given.ah_attr, path)) return error;
-    next.route = device.addressing().RouteBetween(qp.qpn(), path.carrier, next.destination_qpn);
+    next.route = device.RouteOf(path, qp.qpn(), next.destination_qpn);
     if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
   }
   if (const int error = ErrnoOf(device.engine().ModifyQp(*qp.queue, next))) return error;
@@ -98,14 +98,14 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
 
 int ModifyQp(ibv_qp* handle, ibv_qp_attr* attributes, int mask) {
   Qp& qp = Qp::Of(handle);
-  if (qp.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*qp.device)) return error;
   const int error = Modify(qp, *attributes, mask);
   return error ? errno = error : 0;
 }
 
 int QueryQp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* init) {
   Qp& qp = Qp::Of(handle);
-  if (qp.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*qp.device)) return error;
   const Device::Lock lock(*qp.device);
   const rvt::QpAttributes now = qp.device->engine().QueryQp(*qp.queue);
   const auto state = ToVerbs(now.state);

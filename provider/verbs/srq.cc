@@ -29,7 +29,7 @@ ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
 
 int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
   Srq& srq = *static_cast<Srq*>(handle);
-  if (srq.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*srq.device)) return error;
   if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) return Refuse(EINVAL, "ibv_modify_srq: bad mask");
   const Device::Lock lock(*srq.device);
   rvt::Engine& engine = srq.device->engine();
@@ -50,7 +50,7 @@ int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
 
 int QuerySrq(ibv_srq* handle, ibv_srq_attr* attributes) {
   Srq& srq = *static_cast<Srq*>(handle);
-  if (srq.device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*srq.device)) return error;
   const Device::Lock lock(*srq.device);
   *attributes = {srq.max_wr, srq.max_sge, srq.device->engine().LimitOf(*srq.queue)};
   return 0;

@@ -150,7 +150,7 @@ void AttachData(WorkBatch& batch) {
 int PostBatch(Qp* qp) {
   WorkBatch& batch = *qp->batch;
   if (batch.error) return batch.error;
-  if (qp->device->inherited()) return RefuseInherited();
+  if (const int error = CheckUsable(*qp->device)) return error;
   AttachData(batch);
   for (const WorkBatch::Request& request : batch.requests) {
     if (const int error = CheckSend(*qp, request.wr)) return error;

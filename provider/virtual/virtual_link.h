@@ -15,6 +15,9 @@ class VirtualLink final : public Link {
 
   int OpenPort(uint16_t port) override;
   void ClosePort(uint16_t port) override { network_.ClosePort(station_, port); }
+  bool IsOpen(const rvt::Endpoint& endpoint) const override {
+    return network_.WasEverOpen(endpoint);
+  }
   void Send(std::span<const rvt::OutgoingPacket> packets) override {
     network_.Send(station_, packets);
   }

@@ -41,12 +41,10 @@ VirtualScheduler::VirtualScheduler(replay::Api& job, SharedNetwork& network)
     : job_(job), network_(network), self_(job.Self()) {}
 
 std::unique_ptr<Link> VirtualScheduler::MakeLink(Device::Config& config) {
-  const int station = network_.Join(config.address);
+  const int station = network_.Join(config.addressing.own);
   if (station < 0) return errno = -station, nullptr;
   config.faults.direction = network_.OrdinalOf(station);
-  auto link = std::make_unique<VirtualLink>(job_, network_, station);
-  links_.push_back(link.get());
-  return link;
+  return std::make_unique<VirtualLink>(job_, network_, station);
 }
 
 void VirtualScheduler::Drive(Device& device) {
@@ -77,7 +75,9 @@ void VirtualScheduler::RunThread() {
     if (readable) watched_.ServeOne();
     if (PumpAll()) job_.OnDelivery();
     rvt::Time deadline = NextDeadline();
-    for (const VirtualLink* link : links_) deadline = std::min(deadline, link->NextArrival());
+    for (Device* device : devices_) {
+      deadline = std::min(deadline, static_cast<VirtualLink&>(device->link()).NextArrival());
+    }
     lock.Release();
     readable = job_.Sleep(InNanoseconds(deadline), watched_.descriptor());
   }

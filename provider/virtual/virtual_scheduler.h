@@ -44,7 +44,6 @@ class VirtualScheduler final : public Scheduler, rvt::Observer, replay::Witness 
   replay::Api& job_;
   SharedNetwork& network_;
   const replay::Api::Identity self_;
-  std::vector<const VirtualLink*> links_;
   std::vector<Device*> devices_;
   WatchSet watched_;
   bool serving_ = false;

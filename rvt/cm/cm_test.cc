@@ -243,17 +243,30 @@ TEST(Manager, NoticesAKilledPeerWithOneProbeForAllConnections) {
 }
 
 TEST(Manager, GivesAMissingListenerTimeToAppear) {
-  Peers peers({.listener_grace = 900ms});
+  Peers peers;
   Cooperate(peers.b);
   peers.b.alive = false;
-  peers.a.manager.Connect(peers.b.listener, {.service_id = kService});
-  peers.a.manager.Connect(peers.b.listener, {.service_id = kService + 1});
+  peers.a.manager.Connect(peers.b.listener, {.service_id = kService}, 900ms);
+  peers.a.manager.Connect(peers.b.listener, {.service_id = kService + 1}, 900ms);
   peers.RunFor(300ms);
   peers.b.alive = true;
   peers.RunFor(600ms);
   EXPECT_THAT(peers.a.kinds(), ElementsAre(kReply));
   peers.RunFor(100ms);
   EXPECT_THAT(peers.a.kinds(), ElementsAre(kReply, kRejected));
+}
+
+TEST(Manager, RejectsARequestFromAQpThatIsStillConnectedAndEndsTheOldConnection) {
+  Peers peers;
+  Cooperate(peers.a);
+  Cooperate(peers.b);
+  const Request request = {.service_id = kService, .qp = {.qpn = Qpn{77}}};
+  peers.a.manager.Connect(peers.b.listener, request);
+  peers.RunFor(10ms);
+  peers.a.manager.Connect(peers.b.listener, request);
+  peers.RunFor(10ms);
+  ASSERT_THAT(peers.a.kinds(), ElementsAre(kReply, kRejected, kDisconnected));
+  EXPECT_EQ(std::get<Rejection>(peers.a.events[1].body).reason, RejectReason::kStale);
 }
 
 TEST(Manager, AnswersStandardRoceAtItsOnePort) {

@@ -65,6 +65,7 @@ enum class RejectReason : uint16_t {
   kTimeout = 4,
   kInvalidId = 6,
   kInvalidService = 8,
+  kStale = 10,
   kConsumer = 28,
   kVendorOption = 35,
 };

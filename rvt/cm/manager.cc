@@ -14,8 +14,9 @@ Manager::Manager(const Config& config, Engine& engine, Client& client)
 
 Manager::~Manager() { engine_.SetManagementAgent(nullptr); }
 
-Id Manager::Connect(const Endpoint& listener, Request request) {
+Id Manager::Connect(const Endpoint& listener, Request request, Duration grace) {
   Connection& connection = Create(listener);
+  connection.grace = grace;
   connection.qp.mtu = MtuBytes(request.mtu_code);
   connection.qp.timeout = request.ack_timeout;
   connection.qp.retry_count = request.retry_count;
@@ -90,8 +91,9 @@ Status Manager::Disconnect(Id id) {
   return Status::kOk;
 }
 
-Id Manager::Resolve(const Endpoint& listener, const Lookup& lookup) {
+Id Manager::Resolve(const Endpoint& listener, const Lookup& lookup, Duration grace) {
   Connection& connection = Create(listener);
+  connection.grace = grace;
   SendUntilAnswered(connection, State::kLookupSent, lookup);
   return connection.id;
 }
@@ -196,6 +198,11 @@ void Manager::Enter(Connection& connection, State state) {
   };
   half_open_ += is_half_open(state);
   half_open_ -= is_half_open(connection.state);
+  const std::pair peer_qp{connection.peer_guid, connection.qp.destination_qpn};
+  if (state == State::kEstablished) peer_qps_[peer_qp] = connection.id;
+  if (state != State::kEstablished && connection.state == State::kEstablished) {
+    peer_qps_.erase(peer_qp);
+  }
   connection.state = state;
   SetDeadline(connection, state == State::kTimeWait ? engine_.now() + config_.time_wait : kNever);
   if (state == State::kTimeWait || state == State::kClosed) Remember(connection, std::nullopt);
@@ -276,6 +283,12 @@ void Manager::Expire(Connection& connection) {
     Report(connection, State::kClosed, EventKind::kTimeWaitOver);
   } else if (engine_.now() < connection.give_up_at ||
              (config_.never_give_up && !connection.destroyed)) {
+    if (IsLookingForListener(connection)) {
+      Listener listener = {connection.peer, connection.grace};
+      client_.Relocate(connection.id, listener);
+      connection.peer = listener.endpoint;
+      connection.grace = listener.grace;
+    }
     Transmit(connection.peer, connection.last_sent);
     connection.timeout = std::min(2 * connection.timeout, config_.longest_timeout);
     SetDeadline(connection, engine_.now() + connection.timeout);

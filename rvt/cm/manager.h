@@ -31,8 +31,6 @@ struct Config {
   Duration longest_timeout = std::chrono::seconds(4);
   Duration patience = std::chrono::seconds(69);  // Linux's 16 attempts of 4.3 s
   bool never_give_up = false;
-  // A request that finds no listener is repeated for this long before it is reported.
-  Duration listener_grace{0};
   Duration time_wait = std::chrono::milliseconds(512);
   // A killed process sends no DREQ, so peers are probed to draw an OnUnreachable(). 0: never.
   Duration probe_interval{0};
@@ -67,12 +65,19 @@ enum class Admission : uint8_t {
   kBusy,        // it is dropped, and its sender will repeat it
 };
 
+struct Listener {
+  Endpoint endpoint;
+  Duration grace{0};  // if there is none, the request is repeated this long before that is reported
+};
+
 class Client {
  public:
   virtual ~Client() = default;
   // Decides on a new Request or Lookup. Must not call the manager.
   virtual Admission Admit(uint64_t service_id, Bytes private_data) = 0;
   virtual void OnEvent(const Event& event) = 0;  // may call the manager
+  // A request is about to be repeated, and may go elsewhere. Must not call the manager.
+  virtual void Relocate(Id, Listener&) {}
   virtual uint64_t Random() = 0;
 };
 
@@ -85,14 +90,14 @@ class Manager final : public ManagementAgent {
 
   // The manager fills in the GUID and starting PSN of a QpOffer. kInvalid means that the
   // connection is not, or no longer, in a state for the call.
-  Id Connect(const Endpoint& listener, Request request);
+  Id Connect(const Endpoint& listener, Request request, Duration grace = {});
   Status Accept(Id id, Reply reply);
   Status Confirm(Id id);
   Status Reject(Id id, Rejection rejection);
   Status NoteEstablished(Id id);  // data has arrived ahead of the RTU
   Status Disconnect(Id id);       // sends a DREQ, or answers the peer's
 
-  Id Resolve(const Endpoint& listener, const Lookup& lookup);
+  Id Resolve(const Endpoint& listener, const Lookup& lookup, Duration grace = {});
   Status Answer(Id id, LookupReply reply);
 
   // Tells the peer whatever ends the connection from its present state. No event follows.
@@ -111,6 +116,7 @@ class Manager final : public ManagementAgent {
   void RunTimers();
 
   const Endpoint& home() const { return config_.home; }
+  void MoveHome(const IpAddress& address) { config_.home.ip = address; }
   bool IsEstablished(Id id) { return Find(id, State::kEstablished) != nullptr; }
   // Includes those that were destroyed and still wait for a DREP.
   size_t connection_count() const { return connections_.size(); }
@@ -143,6 +149,8 @@ class Manager final : public ManagementAgent {
     bool receipt_seen = false;  // for the message being repeated
     uint64_t transaction = 0;
     uint64_t service_id = 0;
+    uint64_t peer_guid = 0;
+    Duration grace{0};
     QpAttributes qp;
 
     Mad last_sent{};
@@ -170,6 +178,7 @@ class Manager final : public ManagementAgent {
   // receive.cc
   Connection* AdmitNew(const Endpoint& from, const Message& message, uint64_t service_id,
                        Bytes private_data);
+  bool RejectIfStale(const Endpoint& from, const Message& message, const QpOffer& offer);
   bool AnswerDuplicate(const Origin& origin);
   Connection* Addressee(const Endpoint& from, const Message& message);
   void Handle(const Endpoint& from, const Message& message, const Request& request);
@@ -182,15 +191,17 @@ class Manager final : public ManagementAgent {
   void Handle(const Endpoint& from, const Message& message, const Lookup& lookup);
   void Handle(const Endpoint& from, const Message& message, const LookupReply& reply);
   void Handle(const Endpoint&, const Message&, const Probe&) {}
+  static bool IsLookingForListener(const Connection& connection);
   bool MayYetFindListener(const Connection& connection) const;
   void LosePeer(Connection& connection);
 
-  const Config config_;
+  Config config_;
   Engine& engine_;
   Client& client_;
 
   std::map<Id, Connection> connections_;
-  std::map<Origin, Id> admitted_;  // passive connections that have not ended
+  std::map<Origin, Id> admitted_;                    // passive connections that have not ended
+  std::map<std::pair<uint64_t, Qpn>, Id> peer_qps_;  // by GUID and QPN, while established
   size_t half_open_ = 0;
   std::map<Origin, std::optional<Mad>> ended_;  // with the answer to repeat, if there is one
   std::deque<Origin> ended_order_;

@@ -55,6 +55,18 @@ Manager::Connection* Manager::AdmitNew(const Endpoint& from, const Message& mess
   return &connection;
 }
 
+// A new request from a QP that we take for connected means that its owner has forgotten the old
+// connection. As in Linux, the request is rejected and that connection is ended.
+bool Manager::RejectIfStale(const Endpoint& from, const Message& message, const QpOffer& offer) {
+  const auto old = peer_qps_.find({offer.guid, offer.qpn});
+  const Origin origin{from, message.sender};
+  if (old == peer_qps_.end() || admitted_.contains(origin) || ended_.contains(origin)) return false;
+  if (connections_.at(old->second).peer.ip != from.ip) return false;
+  Transmit(from, AnswerTo(message, Rejection{Subject::kRequest, RejectReason::kStale}));
+  (void)Disconnect(old->second);
+  return true;
+}
+
 bool Manager::AnswerDuplicate(const Origin& origin) {
   if (const auto ended = ended_.find(origin); ended != ended_.end()) {
     if (ended->second) Transmit(origin.first, *ended->second);
@@ -86,9 +98,11 @@ Manager::Connection* Manager::Addressee(const Endpoint& from, const Message& mes
 }
 
 void Manager::Handle(const Endpoint& from, const Message& message, const Request& request) {
+  if (RejectIfStale(from, message, request.qp)) return;
   Connection* connection = AdmitNew(from, message, request.service_id, request.private_data);
   if (!connection) return;
   TakeOffer(request.qp, connection->qp);
+  connection->peer_guid = request.qp.guid;
   connection->qp.mtu = MtuBytes(request.mtu_code);
   connection->qp.timeout = request.ack_timeout;
   connection->qp.retry_count = request.retry_count;
@@ -134,6 +148,7 @@ void Manager::Handle(const Endpoint& from, const Message& message, const Reply& 
     connection->peer = from;
     connection->remote_id = message.sender;
     TakeOffer(reply.qp, connection->qp);
+    connection->peer_guid = reply.qp.guid;
     Report(*connection, State::kReplyReceived, EventKind::kReply, reply);
   } else if (connection->state == State::kReplyReceived) {
     Send(*connection, Receipt{Subject::kReply});
@@ -210,10 +225,14 @@ void Manager::OnUnreachable(const Endpoint& destination, Bytes quoted) {
   }
 }
 
-bool Manager::MayYetFindListener(const Connection& connection) const {
+bool Manager::IsLookingForListener(const Connection& connection) {
   return (connection.state == State::kRequestSent || connection.state == State::kLookupSent) &&
-         !connection.receipt_seen &&
-         engine_.now() < connection.first_sent_at + config_.listener_grace;
+         !connection.receipt_seen;
+}
+
+bool Manager::MayYetFindListener(const Connection& connection) const {
+  return IsLookingForListener(connection) &&
+         engine_.now() < connection.first_sent_at + connection.grace;
 }
 
 // Acts as if the message had come that the peer's kernel would have sent.

@@ -61,18 +61,18 @@ def test_unreliable_programs(host, line):
 def test_rdma_cm_programs(host, server, client, allowed, faults):
     port = host.free_port()
     tail = [host.address, "-p", port]
-    check_pair(host, server.split() + tail, client.split() + tail, port, allowed, faults, "udp")
+    check_pair(host, server.split() + tail, client.split() + tail, port, allowed, faults, "rdma_cm")
 
 
 def test_udaddy(host):
     line = ["udaddy", "-c", 2, "-C", 10]
-    check_pair(host, line, line + ["-s", host.address], 7174, [], [], "udp")
+    check_pair(host, line, line + ["-s", host.address], 7174, [], [], "rdma_cm")
 
 
 def test_perftest_over_rdma_cm(host):
     port = host.free_port()
     line = ["ib_write_bw", "-R", "-F", "-n", 100, "-p", port]
-    check_pair(host, line, line + [host.address], port, [RECEIVE], [], "udp")
+    check_pair(host, line, line + [host.address], port, [RECEIVE], [], "rdma_cm")
 
 
 def test_qperf(host):

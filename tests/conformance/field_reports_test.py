@@ -55,7 +55,7 @@ def test_03_nothing_is_pinned(host):
 def test_04_rping_on_loopback_and_without_the_provider(host, prefix):
     port = host.free_port()
     line = ["rping", "-a", "127.0.0.1", "-p", port, "-C", 3, "-V"]
-    run_pair(host, line + ["-s"], host, line + ["-c"], port, protocol="udp")
+    run_pair(host, line + ["-s"], host, line + ["-c"], port, protocol="rdma_cm")
 
     broken = shutil.copytree(prefix, host.directory / "broken", symlinks=True)
     (broken / "lib/softrvt/libsoftrvt.so").unlink()

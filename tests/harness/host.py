@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import random
+import re
 import socket
 import subprocess
 
@@ -77,9 +78,19 @@ class Host:
                     continue
 
     def wait_for_port(self, server, port, protocol="tcp"):
-        """Waits until `server` listens. An rdma_cm listener shows as "udp"."""
+        """Waits until `server` listens. The protocol is "tcp", "udp" or "rdma_cm"."""
+        if protocol == "rdma_cm":
+            server.wait_until(lambda: port in self._service_ports(), f"listening on {port}")
+            return
         query = ["ss", "-Hln", f"--{protocol}", f"sport = :{port}"]
         server.wait_until(lambda: self._output_of(query), f"listening on {port}")
+
+    def _service_ports(self):
+        """Those that have a listener, from the locks that provider/ucma/port_space.cc takes."""
+        namespace = self._output_of(["stat", "-Lc", "%i", "/proc/self/ns/net"]).strip()
+        locks = self._output_of(["cat", "/proc/locks"])
+        offsets = map(int, re.findall(rf"OFDLCK .*:{namespace} (\d+)", locks))
+        return {offset >> 45 & 0xffff for offset in offsets if offset >> 17 & 1}
 
     def administer(self, *argv):
         """Runs a command such as ip or ethtool with the rights of the namespace's root."""

@@ -29,10 +29,9 @@ def test_job_has_an_interface_and_keeps_its_user(host):
 
 
 def test_jobs_share_a_port_and_nothing_outside_reaches_them(host):
-    script = "rping -s -p 7174 & until ss -Hlnu | grep -q 7174; do sleep 0.02; done; echo up; wait"
-    script = f"trap 'kill $!' TERM; {script}"
     for _ in range(2):
-        host.start(["sh", "-c", script], ISOLATE).wait_for_output("up")
+        server = host.start(["stdbuf", "-oL", "rping", "-s", "-d", "-p", 7174], ISOLATE)
+        server.wait_for_output("rdma_listen")
     client = host.run(["rping", "-c", "-a", "127.0.0.1", "-p", 7174, "-C", 1], status=None)
     assert client.status != 0 and "REJECTED" in client.stdout + client.stderr
 

@@ -174,21 +174,31 @@ def test_users_preload_stays_first_and_nested_runs_add_one_shim(host):
 
 
 def test_generated_files_are_private_and_reused(host):
-    host.run(["true"])
+    host.execute(["softrvt", "env"])
     [private] = host.directory.glob("softrvt-*")
     assert stat.S_IMODE(private.stat().st_mode) == 0o700
     files = sorted(private.rglob("*"))
     shutil.rmtree(next(private.glob("sys-*/class/infiniband")))
-    for process in [host.start(["true"]) for _ in range(8)]:
+    for process in [host.spawn(["softrvt", "env"]) for _ in range(8)]:
         process.finish()
     assert sorted(private.rglob("*")) == files
+
+
+def test_folders_of_ended_jobs_do_not_pile_up(host):
+    host.run(["true"])
+    assert not list(host.directory.glob("softrvt-*/job-*"))
+    script = ("for n in $(seq 20); do softrvt run true; done; "
+              "softrvt run sh -c 'echo $SOFTRVT_JOB; touch -d yesterday softrvt-*/job-*; "
+              "env -u SOFTRVT_JOB softrvt run --stats s true; true'")
+    running = host.execute(["sh", "-c", script]).stdout.strip()
+    assert list(host.directory.glob("softrvt-*/job-*")) == [pathlib.Path(running)]
 
 
 @pytest.mark.parametrize("make", ["mkdir -m 777", "ln -s ."])
 def test_folder_that_is_not_private_is_left_alone(host, make):
     taken = host.execute(["sh", "-c", f'n=softrvt-$(id -u); {make} $n; echo $n']).stdout.strip()
     assert f"/{taken}.1/" in host.run(["printenv", "SYSFS_PATH"]).stdout
-    assert not list((host.directory / taken).glob("sys-*"))
+    assert not list((host.directory / taken).glob("job-*"))
 
 
 def test_launcher_away_from_its_tree_says_so(host, prefix):

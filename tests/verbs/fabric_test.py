@@ -41,7 +41,7 @@ def test_queued_packets_leave_before_exit(host):
 def test_connection_manager(host):
     port = host.free_port()
     line = ["rping", "-a", host.address, "-p", port, "-C", 10, "-V"]
-    run_pair(host, line + ["-s"], host, line + ["-c"], port, LINK, protocol="udp")
+    run_pair(host, line + ["-s"], host, line + ["-c"], port, LINK, protocol="rdma_cm")
 
 
 def test_mtu_is_the_endpoints_limit(host):

@@ -28,9 +28,10 @@ bool Eventually(const std::function<bool()>& done) {
 }
 
 void Verbs::SetUp() {
-  ibv_device** devices = ibv_get_device_list(nullptr);
-  ASSERT_TRUE(devices && devices[0]) << "run this under `softrvt run`";
-  context = ibv_open_device(devices[0]);
+  int count = 0;
+  ibv_device** devices = ibv_get_device_list(&count);
+  ASSERT_GT(count, device_index) << "run this under `softrvt run`";
+  context = ibv_open_device(devices[device_index]);
   ibv_free_device_list(devices);
   ASSERT_NE(context, nullptr);
   ASSERT_EQ(ibv_query_device(context, &device), 0);

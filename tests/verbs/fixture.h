@@ -58,6 +58,7 @@ class Verbs : public testing::Test {
   static ibv_wc_status Execute(ibv_qp* qp, const ibv_send_wr& wr);  // posts it and awaits it
   ibv_async_event AwaitAsyncEvent();                                // and acknowledges it
 
+  int device_index = 0;
   ibv_context* context = nullptr;
   ibv_device_attr device = {};
   ibv_pd* pd = nullptr;

@@ -38,5 +38,5 @@ def test_release(host, use_rdma_core, release):
     assert client.total("packets_sent") > 100
 
     line = ["rping", "-a", host.address, "-p", port, "-C", 10, "-V"]
-    _, client = run_pair(host, line + ["-s"], host, line + ["-c"], port, protocol="udp")
+    _, client = run_pair(host, line + ["-s"], host, line + ["-c"], port, protocol="rdma_cm")
     assert client.total("packets_sent") > 10

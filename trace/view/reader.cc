@@ -42,6 +42,7 @@ constexpr EventSyntax kEvents[] = {
     {"mark", EventType::kMark, "mark"},
     {"timer", EventType::kTimer, "timer"},
     {"problem", EventType::kProblem, "text"},
+    {"failure", EventType::kProblem, "text"},
 };
 
 // The members of one line. An absent one is empty, and the first of a wrong type sets error().

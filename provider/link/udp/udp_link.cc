@@ -42,6 +42,7 @@ class UdpLink final : public Link {
 
   int OpenPort(uint16_t port) override;
   void ClosePort(uint16_t port) override;
+  bool IsOpen(const rvt::Endpoint& endpoint) const override;
   void Send(std::span<const rvt::OutgoingPacket> packets) override;
   bool Receive(PacketSink& sink) override;
   int descriptor() const override;
@@ -140,6 +141,14 @@ void UdpLink::ClosePort(uint16_t port) {
   Enroll(EPOLL_CTL_DEL, port);
   sockets_.erase(port);
   if (sockets_.size() == 1) Enroll(EPOLL_CTL_DEL, sockets_.begin()->first);
+}
+
+// With SO_REUSEADDR, which no port of ours has, two who ask at once do not see each other.
+bool UdpLink::IsOpen(const rvt::Endpoint& endpoint) const {
+  const SocketAddress address = SocketAddress::Of(endpoint, scope_);
+  const shim::PrivateFd probe(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return SetOption(probe.get(), SOL_SOCKET, SO_REUSEADDR, 1) &&
+         bind(probe.get(), &address.any, address.size()) != 0 && errno == EADDRINUSE;
 }
 
 bool UdpLink::Enroll(int operation, uint16_t port) const {

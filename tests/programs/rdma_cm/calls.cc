@@ -44,12 +44,13 @@ Event Expect(rdma_event_channel* channel, rdma_cm_event_type type) {
 
 // With a QP number of the caller's, librdmacm needs no QP.
 rdma_conn_param With(std::string_view data) {
+  static uint32_t qp_num = 0x123;  // a request from a QP that is connected already is stale
   return {.private_data = data.data(),
           .private_data_len = static_cast<uint8_t>(data.size()),
           .responder_resources = 2,
           .initiator_depth = 3,
           .retry_count = 5,
-          .qp_num = 0x123};
+          .qp_num = qp_num++};
 }
 
 int ErrnoOf(int result) { return result == 0 ? 0 : errno; }
@@ -156,7 +157,39 @@ TEST_F(RdmaCm, KeepsPortSpacesApart) {
   Connect("", RDMA_PS_UDP);
   EXPECT_EQ(Expect(client, RDMA_CM_EVENT_UNREACHABLE).status, 1);
   EXPECT_EQ(rdma_bind_addr(NewId(server, RDMA_PS_UDP), Loopback(port)), 0);
-  EXPECT_EQ(ErrnoOf(rdma_bind_addr(NewId(server), Loopback(port))), EADDRINUSE);
+  EXPECT_EQ(ErrnoOf(rdma_bind_addr(NewId(server), Loopback(port))), EADDRNOTAVAIL);
+}
+
+TEST_F(RdmaCm, ServicePortIsNoUdpPort) {
+  const int rival = socket(AF_INET, SOCK_DGRAM, 0);
+  ASSERT_EQ(bind(rival, Loopback(0), sizeof address), 0);
+  socklen_t length = sizeof address;
+  ASSERT_EQ(getsockname(rival, reinterpret_cast<sockaddr*>(&address), &length), 0);
+  port = address.sin_port;
+  rdma_destroy_id(listener);
+  listener = NewId(server);
+  ASSERT_EQ(rdma_bind_addr(listener, Loopback(port)), 0);
+  ASSERT_EQ(rdma_listen(listener, 0), 0);
+  Connect();
+  Expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+  close(rival);
+}
+
+TEST_F(RdmaCm, LoopbackAddressAttachesNoDevice) { EXPECT_EQ(listener->verbs, nullptr); }
+
+TEST_F(RdmaCm, RouteHasTheRateOfThePort) {
+  EXPECT_EQ(Resolve()->route.path_rec->rate, IBV_RATE_25_GBPS);
+}
+
+TEST_F(RdmaCm, RequestHoldsNoPort) {
+  Connect();
+  Expect(server, RDMA_CM_EVENT_CONNECT_REQUEST);
+  ASSERT_EQ(rdma_destroy_id(listener), 0);
+  const pid_t child = fork();
+  if (child == 0) _exit(rdma_bind_addr(NewId(rdma_create_event_channel()), Loopback(port)));
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST_F(RdmaCm, RejectsPortZero) {
@@ -192,9 +225,7 @@ TEST_F(RdmaCm, ConnectionOutlivesItsListenerAndFreesThePort) {
   ASSERT_EQ(rdma_destroy_id(listener), 0);
   Confirm();
   Expect(server, RDMA_CM_EVENT_ESTABLISHED);
-  const int rival = socket(AF_INET, SOCK_DGRAM, 0);
-  EXPECT_EQ(bind(rival, Loopback(port), sizeof address), 0);
-  close(rival);
+  EXPECT_EQ(rdma_bind_addr(NewId(server), Loopback(port)), 0);
   ASSERT_EQ(rdma_disconnect(active), 0);
   Expect(server, RDMA_CM_EVENT_DISCONNECTED);
   ASSERT_EQ(rdma_disconnect(passive), 0);

@@ -33,7 +33,7 @@ def lan_host(two_hosts):
 def test_rping(host, faults):
     port = host.free_port()
     line = ["rping", "-a", "127.0.0.1", "-p", port, "-C", 100, "-V"]
-    pair = run_pair(host, line + ["-s"], host, line + ["-c"], port, faults, "udp")
+    pair = run_pair(host, line + ["-s"], host, line + ["-c"], port, faults, "rdma_cm")
     check_traffic(pair, faults, cm=4, send=400, write=100, read_request=100)
 
 
@@ -41,7 +41,7 @@ def test_rping(host, faults):
 def test_rping_over_ipv6(host, listen, connect):
     port = host.free_port()
     line = ["rping", "-p", port, "-C", 3, "-V", "-a"]
-    pair = run_pair(host, line + [listen, "-s"], host, line + [connect, "-c"], port, [], "udp")
+    pair = run_pair(host, line + [listen, "-s"], host, line + [connect, "-c"], port, [], "rdma_cm")
     check_traffic(pair, [], cm=4, write=3)
 
 
@@ -53,7 +53,7 @@ def test_rping_between_hosts(two_hosts, family, roce):
     server = far.start(["stdbuf", "-oL", *line, "-s", "-d"],
                        ["--addr", getattr(far, family), *roce])
     server.wait_for_output("rdma_listen")
-    far.wait_for_port(server, 4791 if roce else 7174, "udp")
+    far.wait_for_port(server, 7174, "rdma_cm")
     client = near.run(line + ["-c"], ["--addr", getattr(near, family), *roce])
     check_traffic([server.finish(), client], [], cm=4, write=3)
 
@@ -63,14 +63,14 @@ def test_rping_between_hosts(two_hosts, family, roce):
 def test_ucmatose(host, faults, migrate):
     port = host.free_port()
     line = ["ucmatose", "-p", port, "-c", 20, "-C", 10, *migrate]
-    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, faults, "udp")
+    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, faults, "rdma_cm")
     check_traffic(pair, faults, cm=100, send=400)
 
 
 def test_udaddy(host):
     port = 7174  # it has no option for another
     line = ["udaddy", "-c", 2, "-C", 10]
-    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, [], "udp")
+    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, [], "rdma_cm")
     check_traffic(pair, [], cm=4, send=40)
 
 
@@ -80,15 +80,24 @@ def test_udaddy(host):
 def test_rdma_server_and_client(host, faults):
     port = host.free_port()
     line = ["-s", "127.0.0.1", "-p", port]
-    pair = run_pair(host, ["rdma_server", *line], host, ["rdma_client", *line], port, faults, "udp")
+    pair = run_pair(host, ["rdma_server", *line], host, ["rdma_client", *line], port, faults, "rdma_cm")
     check_traffic(pair, "--fault" in faults, cm=4, send=2)
+
+
+def test_udpong(host):
+    port = host.free_port()
+    line = ["udpong", "-p", port]
+    server = host.start(line)
+    host.wait_for_port(server, port, "udp")
+    client = host.run(line + ["-s", "127.0.0.1", "-S", 100, "-C", 50, "-T", "e"])
+    assert client.total("bytes_received") > 0
 
 
 @with_and_without_loss
 def test_rstream(host, faults):
     port = host.free_port()
     line = ["rstream", "-p", port, "-S", 20000, "-C", 10, "-I", 5, "-T", "verify"]
-    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, faults, "udp")
+    pair = run_pair(host, line, host, line + ["-s", "127.0.0.1"], port, faults, "rdma_cm")
     check_traffic(pair, faults, cm=4, write=100)
 
 
@@ -98,7 +107,7 @@ def test_rstream(host, faults):
 def test_perftest(host, faults, program, kind):
     port = host.free_port()
     line = [program, "-R", "-F", "-p", port, "-s", 8192, "-n", 200, "-u", 12]
-    pair = run_pair(host, line, host, line + ["127.0.0.1"], port, faults, "udp")
+    pair = run_pair(host, line, host, line + ["127.0.0.1"], port, faults, "rdma_cm")
     check_traffic(pair, faults, cm=4, **{kind: 200})
 
 

@@ -12,7 +12,7 @@ def rping(port, *more, address="127.0.0.1"):
 
 def start_server(host, port, options=(), **where):
     server = host.start(rping(port, "-s", **where), options)
-    host.wait_for_port(server, port, "udp")
+    host.wait_for_port(server, port, "rdma_cm")
     return server
 
 
@@ -33,12 +33,37 @@ def test_no_listener_is_rejected(host):
 
 
 @pytest.mark.parametrize("address, error", [
-    ("127.0.0.1", "Address already in use"), ("0.0.0.0", "Cannot assign requested address")])
-def test_port_in_use(host, address, error):
-    port = host.free_port()
-    start_server(host, port, address=address)
-    second = host.run(rping(port, "-s", address=address), status=None)
+    ("10.77.0.1", "Address already in use"), ("127.0.0.1", "Cannot assign requested address"),
+    ("0.0.0.0", "Cannot assign requested address")])
+def test_port_in_use(two_hosts, address, error):
+    host, _ = two_hosts()
+    start_server(host, 7174, address=address)
+    second = host.run(rping(7174, "-s", address=address), status=None)
     assert f"rdma_bind_addr: {error}" in second.stderr
+
+
+@pytest.mark.parametrize("own_address", [False, True], ids=["default", "addr"])
+def test_two_jobs_listen_on_one_port_at_different_addresses(host, own_address):
+    port = host.free_port()
+    servers = {}
+    for address in ("127.0.0.2", "127.0.0.3"):
+        servers[address] = host.start(rping(port, "-s", "-d", "-C", 1, address=address),
+                                      ["--addr", address] * own_address)
+        servers[address].wait_for_output("rdma_listen")
+    for address, server in servers.items():
+        assert server.status is None
+        host.run(rping(port, "-c", "-C", 1, address=address))
+        server.finish()
+
+
+def test_killed_listener_frees_its_port(host):
+    port = host.free_port()
+    first = host.spawn(["softrvt", "run", *rping(port, "-s")])
+    host.wait_for_port(first, port, "rdma_cm")
+    first.signal(signal.SIGKILL)
+    first.finish(-signal.SIGKILL)
+    start_server(host, port)
+    host.run(rping(port, "-c", "-C", 1))
 
 
 @pytest.mark.parametrize("victim", ["server", "client"])
