@@ -20,14 +20,32 @@ enum class Kind : uint8_t {
   kSendQueueNeverSignaled,
   kDestroyWithPendingSends,
   kCqOverrun,
+  kSendQueueOverflow,
+  kUseAfterDestroy,
+  kUnacknowledgedEvents,
+  kMissedWakeup,
+  kMissingFence,
+  kReadDepthExceeded,
+  kNotPortable,
+  kLeak,
 };
-inline constexpr int kKinds = rvt::Raw(Kind::kCqOverrun) + 1;
+inline constexpr int kKinds = rvt::Raw(Kind::kLeak) + 1;
 using KindSet = std::bitset<kKinds>;
 
 const char* Name(Kind kind);  // "stale-key"
 const char* Cure(Kind kind);
 bool IsError(Kind kind);  // or else a warning
 std::optional<Kind> KindNamed(std::string_view name);
+
+std::string KindNames();  // "send-buffer-modified, recv-buffer-modified, ..."
+
+// One byte of one request, for --check-watch.
+struct WatchedByte {
+  rvt::WorkId work;
+  uint64_t offset = 0;  // into the request's SGEs, taken together
+};
+std::string Text(const WatchedByte& byte);  // "CQ:CID+OFFSET"
+std::optional<WatchedByte> ParseWatchedByte(std::string_view text);
 
 struct Frame {
   std::string module;   // the path of the executable or library; empty if unknown
@@ -55,9 +73,13 @@ struct Finding {
   uint64_t address = 0;
   uint64_t length = 0;  // 0 if no memory is involved
   std::vector<Stack> stacks;
+  uint64_t offset = 0;  // for a change: of `address`, in the request's SGEs
 
   friend bool operator==(const Finding&, const Finding&) = default;
 };
+
+// The byte that a second run should watch, if that would add the store to this finding.
+std::optional<WatchedByte> ByteToWatch(const Finding& finding);
 
 std::string Hex(uint64_t value);  // "0x1f"
 

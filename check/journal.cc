@@ -13,7 +13,7 @@ namespace softrvt::check {
 
 struct JournalHeader {
   uint32_t version;
-  uint32_t has_error;
+  uint32_t lost_error;
   uint64_t used;  // bytes of whole records; stored last
 };
 
@@ -74,6 +74,7 @@ void Code(auto& coder, auto& finding) {
   coder.Number(finding.wr_id);
   coder.Number(finding.address);
   coder.Number(finding.length);
+  coder.Number(finding.offset);
   coder.Size(finding.stacks);
   for (auto& stack : finding.stacks) {
     coder.Text(stack.event);
@@ -102,10 +103,12 @@ JournalWriter::~JournalWriter() { munmap(file_, sizeof *file_); }
 
 bool JournalWriter::Append(const Finding& finding) {
   JournalHeader& header = file_->header;
-  if (IsError(finding.kind)) header.has_error = 1;
   Encoder record;
   Code(record, finding);
-  if (header.used + record.bytes.size() > sizeof file_->records) return false;
+  if (header.used + record.bytes.size() > sizeof file_->records) {
+    if (IsError(finding.kind)) header.lost_error = 1;
+    return false;
+  }
   record.bytes.copy(file_->records + header.used, record.bytes.size());
   std::atomic_ref(header.used).store(header.used + record.bytes.size(), std::memory_order_release);
   return true;
@@ -118,7 +121,7 @@ std::vector<Finding> JournalReader::ReadNew() {
   std::string records;
   if (pread(fd, &header, sizeof header, 0) == sizeof header && header.version == kVersion &&
       header.used >= consumed_ && header.used <= sizeof(JournalFile::records)) {
-    has_error_ = header.has_error != 0;
+    lost_error_ = header.lost_error != 0;
     records.resize(header.used - consumed_);
     const auto position = static_cast<off_t>(sizeof header + consumed_);
     records.resize(std::max<ssize_t>(0, pread(fd, records.data(), records.size(), position)));

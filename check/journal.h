@@ -19,7 +19,7 @@ class JournalWriter {
   JournalWriter(const JournalWriter&) = delete;
   ~JournalWriter();
 
-  // False if the file is full. The reader still learns whether there was an error.
+  // False if the file is full. The reader still learns if that cost it an error.
   bool Append(const Finding& finding);
 
  private:
@@ -34,12 +34,12 @@ class JournalReader {
   explicit JournalReader(std::string path) : path_(std::move(path)) {}
 
   std::vector<Finding> ReadNew();
-  bool has_error() const { return has_error_; }  // as of the last ReadNew
+  bool lost_error() const { return lost_error_; }  // as of the last ReadNew
 
  private:
   std::string path_;
   uint64_t consumed_ = 0;
-  bool has_error_ = false;
+  bool lost_error_ = false;
 };
 
 }  // namespace softrvt::check

@@ -93,11 +93,17 @@ std::string Suppress(std::string_view value, Settings& settings) {
     settings.suppressed.set(rvt::Raw(*kind));
     return "";
   }
-  std::string expected = "expected one of";
-  for (int i = 0; i < check::kKinds; ++i) {
-    expected.append(i == 0 ? " " : ", ").append(check::Name(static_cast<check::Kind>(i)));
-  }
-  return expected;
+  return "expected one of " + check::KindNames();
+}
+
+std::string AddSuppressionFile(std::string_view value, Settings& settings) {
+  settings.suppression_files.emplace_back(value);
+  return value.empty() ? "expected a file" : "";
+}
+
+std::string SetWatch(std::string_view value, Settings& settings) {
+  return Store(settings.check_watch, check::ParseWatchedByte(value),
+               "CQ:CID+OFFSET, as a finding gives it");
 }
 
 constexpr Setting kSettings[] = {
@@ -147,12 +153,20 @@ constexpr Setting kSettings[] = {
     {"--check", "SOFTRVT_CHECK", kFlag, "", "Find buffer and MR lifetime bugs; exit 66 on an error",
      SetFlag<&Settings::check>},
     {"--check-report", "SOFTRVT_CHECK_REPORT", kFile, "FILE",
-     "Append one JSON line for each finding", SetText<&Settings::check_report_file>},
+     "Append one JSON line for each finding; or SARIF, to a FILE.sarif",
+     SetText<&Settings::check_report_file>},
     {"--suppress", "SOFTRVT_SUPPRESS", kList, "KIND", "Do not report findings of this kind",
      Suppress},
+    {"--suppressions", "SOFTRVT_SUPPRESSIONS", kInputs, "FILE",
+     "Do not report findings that match a KIND:PATTERN line of this file", AddSuppressionFile},
+    {"--no-default-suppressions", "SOFTRVT_NO_DEFAULT_SUPPRESSIONS", kFlag, "",
+     "Also report what stock libraries do by design",
+     SetFlag<&Settings::default_suppressions, false>},
     {"--check-hold", "SOFTRVT_CHECK_HOLD", kValue, "MICROSECONDS",
      "How long --check holds back a send's completion (default 1000)",
      SetNumber<&Settings::check_hold_us, 0, 1'000'000>},
+    {"--check-watch", "SOFTRVT_CHECK_WATCH", kValue, "CQ:CID+OFFSET",
+     "Find the store that changes this byte of this request", SetWatch},
 
     {"--stats", "SOFTRVT_STATS", kFile, "FILE", "Append one JSON line of counters for each process",
      SetText<&Settings::stats_file>},
@@ -166,7 +180,7 @@ constexpr Setting kSettings[] = {
 
 std::string ApplyVariable(const Setting& setting, std::string_view text, Settings& settings) {
   if (setting.form == kFlag && text != "1") return text == "0" ? "" : "expected 0 or 1";
-  while (setting.form == kList && text.find('\n') != text.npos) {
+  while (setting.is_list() && text.find('\n') != text.npos) {
     const size_t end = text.find('\n');
     std::string problem = setting.apply(text.substr(0, end), settings);
     if (!problem.empty()) return problem;
@@ -207,6 +221,9 @@ std::string FindConflict(const Settings& settings) {
   if (!settings.check) {
     if (!settings.check_report_file.empty()) return "--check-report needs --check";
     if (settings.suppressed.any()) return "--suppress needs --check";
+    if (!settings.suppression_files.empty()) return "--suppressions needs --check";
+    if (!settings.default_suppressions) return "--no-default-suppressions needs --check";
+    if (settings.check_watch) return "--check-watch needs --check";
     if (settings.check_hold_us) return "--check-hold needs --check";
   }
   return "";
@@ -221,6 +238,7 @@ std::string NeedsLauncher(const Settings& settings) {
   const char* option = !settings.pcap_file.empty()           ? "--pcap"
                        : !settings.trace_file.empty()        ? "--trace"
                        : !settings.check_report_file.empty() ? "--check-report"
+                       : !settings.suppression_files.empty() ? "--suppressions"
                                                              : nullptr;
   if (option == nullptr || !settings.output_directory.empty()) return "";
   return std::string(option) + " needs `softrvt run`, which merges the output of all processes. " +

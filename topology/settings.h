@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "check/finding.h"
 #include "net/fault/plan.h"
@@ -37,6 +38,9 @@ struct Settings {
   bool check = false;
   check::KindSet suppressed;
   std::optional<uint32_t> check_hold_us;
+  std::optional<check::WatchedByte> check_watch;
+  std::vector<std::string> suppression_files;  // only the launcher reads them
+  bool default_suppressions = true;
 
   // The files that the user named. A process never writes them itself: it records into files of
   // its own in `output_directory`, and the launcher merges those however the process ended.
@@ -58,8 +62,11 @@ struct Setting {
     kValue,     // given at most once
     kList,      // may be repeated; the variable has one value on each line
     kFile,      // a file to write; the launcher makes the path absolute and checks it first
+    kInputs,    // a list of files to read; the launcher makes the paths absolute
     kInternal,  // set by the launcher, and has no option
   };
+
+  bool is_list() const { return form == Form::kList || form == Form::kInputs; }
 
   const char* option;
   const char* variable;

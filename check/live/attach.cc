@@ -16,16 +16,11 @@ namespace {
 
 using provider::Device;
 
-class CheckComponent final : public provider::Component {
+// What the checkers of a process's devices share.
+class Findings {
  public:
-  CheckComponent(Device& device, const topology::Settings& settings)
-      : checker_({.suppressed = settings.suppressed,
-                  .hold = SendCompletionDelay(settings),
-                  .now = std::bind_front(&rvt::Engine::now, &device.engine()),
-                  .wrap = std::bind_front(&Device::WrapMemory, &device),
-                  .report = std::bind_front(&CheckComponent::Publish, this)}) {
-    using enum rvt::Topic;
-    device.engine().Subscribe(checker_, {kWork, kQps, kMemory, kProblems});
+  explicit Findings(const topology::Settings& settings)
+      : reporter(settings.suppressed, std::bind_front(&Findings::Publish, this)) {
     if (settings.output_directory.empty()) return;
     journal_ = JournalWriter::Create(settings.output_directory);
     if (!journal_) {
@@ -33,6 +28,9 @@ class CheckComponent final : public provider::Component {
                      settings.output_directory.c_str(), std::strerror(errno));
     }
   }
+
+  Reporter reporter;
+  KeepOut keep_out;
 
  private:
   // With no launcher to hand it to, the finding is printed here, with offsets for symbols.
@@ -43,6 +41,28 @@ class CheckComponent final : public provider::Component {
   }
 
   std::unique_ptr<JournalWriter> journal_;
+};
+
+class CheckComponent final : public provider::Component {
+ public:
+  CheckComponent(Device& device, Findings& findings, const topology::Settings& settings)
+      : checker_({.reporter = findings.reporter,
+                  .keep_out = findings.keep_out,
+                  .hold = SendCompletionDelay(settings),
+                  .watch = settings.check_watch,
+                  .now = std::bind_front(&rvt::Engine::now, &device.engine()),
+                  .wrap = std::bind_front(&Device::WrapMemory, &device),
+                  .with_lock =
+                      [&device](const std::function<void()>& work) {
+                        const Device::Lock lock(device);
+                        if (!device.inherited()) work();
+                      },
+                  .warn = [](const std::string& text) { provider::Warn("%s", text.c_str()); }}) {
+    using enum rvt::Topic;
+    device.engine().Subscribe(checker_, {kWork, kQps, kMemory, kProblems});
+  }
+
+ private:
   Checker checker_;
 };
 
@@ -122,8 +142,10 @@ rvt::Duration SendCompletionDelay(const topology::Settings& settings) {
 
 void AttachDiagnostics(provider::Process& process, const topology::Settings& settings) {
   WaitsServer& waits = process.Attach(std::make_unique<WaitsServer>(process));
+  Findings* findings =
+      settings.check ? &process.Attach(std::make_unique<Findings>(settings)) : nullptr;
   for (const auto& device : process.devices()) {
-    if (settings.check) device->Attach(std::make_unique<CheckComponent>(*device, settings));
+    if (findings) device->Attach(std::make_unique<CheckComponent>(*device, *findings, settings));
     if (settings.verbose) {
       device->engine().Subscribe(device->Attach(std::make_unique<ProblemLog>()),
                                  {rvt::Topic::kProblems, rvt::Topic::kWork});

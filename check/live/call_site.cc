@@ -5,6 +5,9 @@
 #include <unwind.h>
 
 #include <climits>
+#include <cstdlib>
+#include <span>
+#include <string_view>
 
 namespace softrvt::check {
 namespace {
@@ -29,30 +32,42 @@ Frame FrameAt(uintptr_t address) {
   return frame;
 }
 
-}  // namespace
-
-const CallSite* CallSites::Here() {
-  struct Walk {
-    CallSite site{};
-    size_t depth = 0;
-  } walk;
-  _Unwind_Backtrace(
-      [](_Unwind_Context* context, void* argument) {
-        auto& [site, depth] = *static_cast<Walk*>(argument);
-        site[depth++] = _Unwind_GetIP(context);
-        return depth < site.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
-      },
-      &walk);
-  return &*known_.insert(walk.site).first;
+bool IsTool(std::string_view module) {
+  module.remove_prefix(module.rfind('/') + 1);
+  return module.starts_with("libsoftrvt") || module.starts_with("libasan.") ||
+         module.starts_with("libtsan.");
 }
 
+CallSite Walk(bool from_signal) {
+  struct State {
+    bool skipping;
+    CallSite site{};
+    size_t depth = 0;
+  } state{from_signal};
+  _Unwind_Backtrace(
+      [](_Unwind_Context* context, void* argument) {
+        auto& [skipping, site, depth] = *static_cast<State*>(argument);
+        int interrupted = 0;
+        const uintptr_t address = _Unwind_GetIPInfo(context, &interrupted);
+        skipping &= interrupted == 0;
+        if (!skipping) site[depth++] = address;
+        return depth < site.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
+      },
+      &state);
+  return state.site;
+}
+
+}  // namespace
+
+CallSite Unwind() { return Walk(false); }
+CallSite UnwindInterrupted() { return Walk(true); }
+
 std::vector<Frame> Locate(const CallSite& site) {
-  const std::string own_module = FrameAt(site[0]).module;
   std::vector<Frame> frames;
   for (const uintptr_t return_address : site) {
     if (return_address == 0) break;
     Frame frame = FrameAt(return_address - 1);
-    if (!frames.empty() || frame.module != own_module) frames.push_back(std::move(frame));
+    if (!frames.empty() || !IsTool(frame.module)) frames.push_back(std::move(frame));
   }
   return frames;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <set>
+#include <cstdint>
 #include <vector>
 
 #include "check/finding.h"
@@ -10,18 +10,12 @@
 namespace softrvt::check {
 
 // Return addresses, innermost first, padded with zeros.
-using CallSite = std::array<uintptr_t, 24>;
+using CallSite = std::array<uintptr_t, 32>;
 
-// Keeps one copy of each stack, so that equal stacks are equal pointers.
-class CallSites {
- public:
-  const CallSite* Here();
+CallSite Unwind();
+CallSite UnwindInterrupted();  // in a signal handler: the stack that the signal found
 
- private:
-  std::set<CallSite> known_;
-};
-
-// The frames of the program, without the innermost ones that are the provider's own.
+// The frames of the program, without the innermost ones that are softrvt's or a sanitizer's.
 std::vector<Frame> Locate(const CallSite& site);
 
 }  // namespace softrvt::check

@@ -146,7 +146,7 @@ TEST_F(JournalTest, AReaderGetsEachFindingOnce) {
     ASSERT_TRUE(writer_->Append(warning_));
     EXPECT_EQ(reader.ReadNew(), std::vector{warning_});
   }
-  EXPECT_FALSE(reader.has_error());
+  EXPECT_FALSE(reader.lost_error());
 }
 
 TEST_F(JournalTest, AnErrorCountsEvenIfTheFileIsFull) {
@@ -157,7 +157,7 @@ TEST_F(JournalTest, AnErrorCountsEvenIfTheFileIsFull) {
   EXPECT_FALSE(writer_->Append(error));
   JournalReader reader(path_);
   EXPECT_EQ(reader.ReadNew().size(), written);
-  EXPECT_TRUE(reader.has_error());
+  EXPECT_TRUE(reader.lost_error());
 }
 
 TEST_F(JournalTest, AStrayWriteAnywhereYieldsNoNonsense) {

@@ -63,6 +63,11 @@ void Shadow::Release(Range range, Role role) {
   JoinAt(range.end);
 }
 
+bool Shadow::HoldsAny(Range range) {
+  const auto it = FirstEndingAfter(range.begin);
+  return it != pieces_.end() && it->first < range.end;
+}
+
 void Shadow::Verify(Range range) {
   ForEachCopy(range, [&](Piece& piece, Range part, uint8_t* copy) { Verify(piece, part, copy); });
 }

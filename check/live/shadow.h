@@ -6,20 +6,10 @@
 #include <map>
 #include <memory>
 
+#include "check/live/range.h"
 #include "rvt/host.h"
 
 namespace softrvt::check {
-
-struct Range {
-  uint64_t begin = 0;
-  uint64_t end = 0;
-
-  uint64_t size() const { return end - begin; }
-  bool empty() const { return begin >= end; }
-  Range Within(Range other) const {
-    return {std::max(begin, other.begin), std::min(end, other.end)};
-  }
-};
 
 // Why the device owns a range: to send from it, or to fill it.
 enum class Role : uint8_t { kSource, kSink };
@@ -41,6 +31,7 @@ class Shadow {
   void VerifyBeforeRelease(Range range, Role role);
   void Release(Range range, Role role);
 
+  bool HoldsAny(Range range);
   void Verify(Range range);
   void DeviceRead(uint64_t address, rvt::Bytes bytes);
   void DeviceWrote(uint64_t address, rvt::Bytes bytes);

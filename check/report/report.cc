@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "bazel/absl_strings.h"
-#include "check/report/symbolize.h"
+#include "check/report/sarif.h"
 #include "trace/json.h"
 #include "trace/sink.h"
 
@@ -36,6 +36,10 @@ JsonObject StackToJson(const Stack& stack) {
       .Json("frames", JsonArray(stack.frames, FrameToJson));
 }
 
+std::string Count(int count, const char* noun) {
+  return absl::StrFormat("%d %s%s", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace
 
 std::string ToJson(const Finding& finding) {
@@ -53,12 +57,16 @@ std::string ToJson(const Finding& finding) {
   }
   if (finding.length != 0) json.Number("address", finding.address).Number("length", finding.length);
   json.Json("stacks", JsonArray(finding.stacks, StackToJson)).Text("cure", Cure(finding.kind));
+  json.Text("suppression", SuppressionFor(finding));
+  if (const std::optional<WatchedByte> byte = ByteToWatch(finding)) json.Text("watch", Text(*byte));
   return json.ToString();
 }
 
-Report::Report(std::string directory, std::string json_path)
-    : directory_(std::move(directory)), json_path_(std::move(json_path)) {
-  AppendJson("");  // a clean run leaves an empty file
+Report::Report(std::string directory, std::string path, Suppressions suppressions)
+    : directory_(std::move(directory)),
+      path_(std::move(path)),
+      suppressions_(std::move(suppressions)) {
+  Write({});  // a clean run leaves a file too
 }
 
 void Report::Update() {
@@ -73,25 +81,53 @@ void Report::Update() {
   }
 }
 
-int Report::ExitStatus(int program_status) const {
+int Report::Finish(int program_status) const {
+  for (const std::string& line : suppressions_.Unused()) {
+    absl::FPrintF(stderr, "softrvt: this suppression matched nothing: %s\n", line);
+  }
+  int errors = 0;
+  int warnings = 0;
+  std::vector<std::string> kinds;
+  for (int i = 0; i < kKinds; ++i) {
+    const auto kind = static_cast<Kind>(i);
+    (IsError(kind) ? errors : warnings) += counts_[i];
+    if (counts_[i] > 0) kinds.push_back(absl::StrFormat("%d %s", counts_[i], Name(kind)));
+  }
+  std::string count = "nothing";
+  if (!kinds.empty()) {
+    count = absl::StrFormat("%s and %s: %s", Count(errors, "error"), Count(warnings, "warning"),
+                            absl::StrJoin(kinds, ", "));
+  }
+  if (suppressed_ > 0) absl::StrAppendFormat(&count, " (%d suppressed)", suppressed_);
+  if (errors + warnings + suppressed_ > 0)
+    absl::FPrintF(stderr, "softrvt: --check found %s\n", count);
   if (program_status != 0) return program_status;
-  const auto has_error = [](const auto& journal) { return journal.second.has_error(); };
-  if (std::ranges::any_of(journals_, has_error)) return kExitErrorFound;
-  return write_failed_ ? EXIT_FAILURE : EXIT_SUCCESS;
+  const auto lost_error = [](const auto& journal) { return journal.second.lost_error(); };
+  if (errors > 0 || std::ranges::any_of(journals_, lost_error)) return kExitErrorFound;
+  return write_error_.empty() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 void Report::Publish(Finding finding) {
-  Symbolize(finding);
-  std::fputs(Describe(finding).c_str(), stderr);
-  AppendJson(ToJson(finding) + "\n");
+  symbolizer_.Symbolize(finding);
+  if (suppressions_.Match(finding)) {
+    ++suppressed_;
+    return;
+  }
+  ++counts_[rvt::Raw(finding.kind)];
+  absl::FPrintF(stderr, "%s  to suppress it: %s\n", Describe(finding), SuppressionFor(finding));
+  if (!write_error_.empty()) return;
+  Write({&finding, 1});
+  if (!write_error_.empty()) absl::FPrintF(stderr, "softrvt: %s\n", write_error_);
 }
 
-void Report::AppendJson(std::string_view text) {
-  if (json_path_.empty() || write_failed_) return;
-  trace::FileSink file(json_path_, trace::FileSink::Mode::kAppend);
-  file.Append(text, "");
-  write_failed_ = !file.Close();
-  if (write_failed_) std::fprintf(stderr, "softrvt: %s\n", file.error().c_str());
+void Report::Write(std::span<const Finding> findings) {
+  if (IsSarifPath(path_)) {
+    write_error_ = AddToSarif(path_, findings);
+  } else if (!path_.empty()) {
+    trace::FileSink file(path_, trace::FileSink::Mode::kAppend);
+    for (const Finding& finding : findings) file.Append(ToJson(finding) + "\n", "");
+    if (!file.Close()) write_error_ = file.error();
+  }
 }
 
 }  // namespace softrvt::check

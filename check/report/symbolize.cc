@@ -6,18 +6,23 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <map>
-#include <sstream>
+#include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <optional>
+#include <utility>
 
 #include "bazel/absl_strings.h"
 
 namespace softrvt::check {
 namespace {
 
-// Empty if the command cannot run. Its environment is empty: the launcher's may preload the shim.
-std::string OutputOf(std::vector<std::string> command) {
+// Gives `take` each line of a command's output, until it returns false. There is none if the
+// command cannot run. Its environment is empty: the launcher's may preload the shim.
+void ForEachLineOf(std::vector<std::string> command,
+                   const std::function<bool(absl::string_view)>& take) {
   int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return "";
+  if (pipe2(ends, O_CLOEXEC) != 0) return;
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
@@ -32,14 +37,22 @@ std::string OutputOf(std::vector<std::string> command) {
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
 
-  std::string output;
-  char block[4096];
-  for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(ends[0], block, sizeof block))) > 0;) {
-    output.append(block, size);
+  std::string unread;
+  char block[1 << 16];
+  bool wanted = true;
+  for (ssize_t size;
+       wanted && (size = TEMP_FAILURE_RETRY(read(ends[0], block, sizeof block))) > 0;) {
+    unread.append(block, size);
+    size_t start = 0;
+    for (size_t end; wanted && (end = unread.find('\n', start)) != unread.npos; start = end + 1) {
+      wanted = take({&unread[start], end - start});
+    }
+    unread.erase(0, start);
   }
   close(ends[0]);
-  if (started) TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
-  return output;
+  if (!started) return;
+  if (!wanted) kill(pid, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
 }
 
 // A C++ parameter list can run to several lines, and the location says as much.
@@ -61,39 +74,93 @@ std::string TidyLocation(std::string location) {
   return std::string(absl::StripPrefix(location, "/proc/self/cwd/"));
 }
 
-// By offset: the function there, and then each one that it was inlined into.
-using Calls = std::map<uint64_t, std::vector<Frame>>;
-
-void LookUp(const std::string& module, Calls& calls) {
+void LookUp(const std::string& module, Symbolizer::Calls& calls) {
   std::vector<std::string> command = {"addr2line",  "--addresses", "--functions", "--inlines",
                                       "--demangle", "--exe",       module};
   for (const auto& [offset, frames] : calls) command.push_back(Hex(offset));
 
-  std::istringstream lines(OutputOf(std::move(command)));
   uint64_t offset = 0;
-  for (std::string line, location; std::getline(lines, line);) {
-    if (line.starts_with("0x")) {
+  std::optional<std::string> function;
+  ForEachLineOf(std::move(command), [&](absl::string_view view) {
+    const std::string line(view);
+    if (function) {
+      calls[offset].push_back({module, offset, TidyFunction(*function), TidyLocation(line)});
+      function.reset();
+    } else if (line.starts_with("0x")) {
       offset = std::strtoull(line.c_str(), nullptr, 16);
-    } else if (std::getline(lines, location)) {
-      calls[offset].push_back({module, offset, TidyFunction(line), TidyLocation(location)});
+    } else {
+      function = line;
     }
+    return true;
+  });
+}
+
+// A row of readelf's line table: "verbs.h  3342  0x113d  1  x". The line is "-" where code ends.
+struct Row {
+  static std::optional<Row> Parse(absl::string_view text) {
+    const size_t address = text.rfind(" 0x");
+    if (address == text.npos) return std::nullopt;
+    const absl::string_view place = absl::StripTrailingAsciiWhitespace(text.substr(0, address));
+    const size_t line = place.rfind(' ');
+    if (line == place.npos) return std::nullopt;
+    return Row{std::string(absl::StripTrailingAsciiWhitespace(place.substr(0, line))),
+               std::string(place.substr(line + 1)), std::strtoull(&text[address], nullptr, 16)};
   }
+
+  std::string file;  // without its folder
+  std::string line;
+  uint64_t address = 0;
+};
+
+// With DWARF 5, Debian 12's addr2line takes code from a header for the including file's if that
+// code comes first in its unit, as an unoptimised ibv_post_send does. readelf gets it right.
+void CorrectFiles(const std::string& module, Symbolizer::Calls& calls) {
+  constexpr int kMaxRows = 4'000'000;  // a few seconds' worth
+  std::map<uint64_t, std::string*> unchecked;
+  for (auto& [offset, frames] : calls) {
+    if (!frames.empty() && !frames[0].location.empty()) unchecked[offset] = &frames[0].location;
+  }
+  if (unchecked.empty()) return;
+
+  int rows = 0;
+  Row last{.line = "-"};
+  ForEachLineOf({"readelf", "--wide", "--debug-dump=decodedline", module}, [&](auto text) {
+    std::optional<Row> row = Row::Parse(text);
+    if (!row) return true;
+    for (auto it = unchecked.lower_bound(last.address);
+         it != unchecked.end() && it->first < row->address;) {
+      std::string& location = *it->second;
+      const bool is_its_row = location.ends_with(":" + last.line);
+      if (is_its_row && !location.ends_with(last.file + ":" + last.line)) {
+        location = last.file + ":" + last.line;
+      }
+      it = is_its_row ? unchecked.erase(it) : std::next(it);
+    }
+    last = std::move(*row);
+    return !unchecked.empty() && ++rows < kMaxRows;
+  });
 }
 
 }  // namespace
 
-void Symbolize(Finding& finding) {
-  std::map<std::string, Calls> modules;
+void Symbolizer::Symbolize(Finding& finding) {
+  std::map<std::string, Calls> unknown;
   for (const Stack& stack : finding.stacks) {
-    for (const Frame& frame : stack.frames) modules[frame.module].try_emplace(frame.offset);
+    for (const Frame& frame : stack.frames) {
+      if (frame.module.empty() || known_[frame.module].contains(frame.offset)) continue;
+      unknown[frame.module].try_emplace(frame.offset);
+    }
   }
-  for (auto& [module, calls] : modules) {
-    if (!module.empty()) LookUp(module, calls);
+  for (auto& [module, calls] : unknown) {
+    LookUp(module, calls);
+    // libc ends every stack, and its tables are long.
+    if (!absl::StrContains(module, "/libc.so")) CorrectFiles(module, calls);
+    known_[module].merge(calls);
   }
   for (Stack& stack : finding.stacks) {
     std::vector<Frame> frames;
     for (const Frame& frame : stack.frames) {
-      const std::vector<Frame>& known = modules[frame.module][frame.offset];
+      const std::vector<Frame>& known = known_[frame.module][frame.offset];
       frames.insert(frames.end(), known.begin(), known.end());
       if (known.empty()) frames.push_back(frame);
       if (frames.back().function == "main") break;

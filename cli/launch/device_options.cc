@@ -66,7 +66,7 @@ void DeviceOptions::Declare(Command command) {
       command.Option(
           setting.option, setting.value_name, setting.help,
           [this, &setting](const std::string& value) { return Take(setting, value); },
-          setting.form == Form::kList ? Times::kAny : Times::kAtMostOnce);
+          setting.is_list() ? Times::kAny : Times::kAtMostOnce);
     }
   }
 }
@@ -78,9 +78,9 @@ std::string DeviceOptions::Take(const topology::Setting& setting, std::string va
   shell_words_.emplace_back(setting.variable,
                             " " + names.substr(names.find("--")) +
                                 (setting.form == Form::kFlag ? "" : " " + ShellQuote(value)));
-  if (setting.form == Form::kFile) value = fs::absolute(value);
+  if (setting.form == Form::kFile || setting.form == Form::kInputs) value = fs::absolute(value);
   std::string& variable = variables_[setting.variable];
-  variable = setting.form == Form::kList && !variable.empty() ? variable + "\n" + value : value;
+  variable = setting.is_list() && !variable.empty() ? variable + "\n" + value : value;
   return "";
 }
 

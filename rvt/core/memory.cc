@@ -289,7 +289,8 @@ bool Memory::ReportFault(const MrRef& reference, uint32_t offset, size_t length)
                               .key = reference.region_ != nullptr ? reference.region_->key : Key{},
                               .address = address,
                               .length = length},
-                             "%zu registered bytes at %#" PRIx64 " have been unmapped or protected",
+                             "%zu registered bytes at %#" PRIx64
+                             " have been unmapped, mapped again or protected",
                              length, address);
   return false;
 }

@@ -7,7 +7,8 @@ import signal
 
 import pytest
 
-WARNINGS = {"recv-buffer-modified", "destroy-with-pending-sends"}
+from tests.check.checking import WARNINGS, check, source_of, with_and_without_loss
+
 # Some mistakes show only while the completion is held, and a loaded machine can be slow.
 LONG_HOLD = ["--check-hold", 500_000]
 
@@ -31,23 +32,21 @@ MISTAKES = [
     ("destroy-in-flight", "destroy-with-pending-sends", ["posted", "discarded"]),
     ("reset-after-delivery", "destroy-with-pending-sends", ["posted", "discarded"]),
     ("overrun-cq", "cq-overrun", ["posted"]),
+    ("remap-source", "memory-unmapped-while-registered", ["posted", "registered"]),
+    ("remap-target", "memory-unmapped-while-registered", ["registered"]),
+    ("remap-after-delivery", "memory-unmapped-while-registered", ["posted", "registered"]),
+    ("overflow-send-queue", "send-queue-overflow", ["posted", "overflowed"]),
+    ("forward-read", "missing-fence", ["posted", "fetched"]),
+    ("forward-atomic", "missing-fence", ["posted", "fetched"]),
+    ("forward-inline", "missing-fence", ["posted", "fetched"]),
+    ("forward-on-another-qp", "missing-fence", ["posted", "fetched"]),
+    ("exceed-read-depth", "read-depth-exceeded", ["connected"]),
 ]
-
-# The aimed rules make sure that even the shortest case loses something.
-LOSS = ["--loss", "5%", "--seed", 1, "--fault", "drop 1st send", "--fault", "drop 1st write",
-        "--fault", "drop 1st ack"]
-with_and_without_loss = pytest.mark.parametrize("faults", [[], LOSS], ids=["clean", "lossy"])
-
-
-def check(host, argv, options=(), status=0):
-    report = host.directory / "report.jsonl"
-    report.unlink(missing_ok=True)
-    run = host.run(argv, ["--check", "--check-report", report, *options], status)
-    return run, [json.loads(line) for line in report.read_text().splitlines()]
 
 
 def hold_for(case):
-    return LONG_HOLD if case in ("deregister-after-delivery", "reset-after-delivery") else []
+    held = ("deregister-after-delivery", "reset-after-delivery", "overflow-send-queue")
+    return LONG_HOLD if case in held else []
 
 
 @with_and_without_loss
@@ -85,9 +84,28 @@ def test_a_finding_names_the_byte_and_the_line(host):
 
     [caller] = [frame for frame in found["stacks"][0]["frames"]
                 if "ReuseAfterDelivery" in frame["function"]]
-    file, line = caller["location"].split(":")
-    assert "t.Deliver(kBad)" in pathlib.Path(file).read_text().splitlines()[int(line) - 1]
+    assert "t.Deliver(kBad)" in source_of(caller)
     assert caller["location"] in run.stderr
+
+
+@pytest.mark.parametrize("clock", [[], ["--virtual", "--seed", 1]], ids=["real", "virtual"])
+@pytest.mark.parametrize("case, store", [
+    ("reuse-after-delivery", "++t.source.bytes[5000]"),
+    ("reuse-in-another-thread", "the guilty store"),
+])
+def test_a_second_run_names_the_store(host, case, store, clock):
+    line = ["lifetime", case, "faulty"]
+    run, [first] = check(host, line, clock, status=66)
+    assert f"--check-watch {first['watch']}\n" in run.stderr
+    run, [second, *_] = check(host, line, [*clock, "--check-watch", first["watch"]], status=66)
+    if "cannot set a watchpoint" in run.stderr:
+        pytest.skip("this kernel gives us no watchpoints")
+    assert [stack["event"] for stack in second["stacks"]] == ["posted", "changed"]
+    assert store in source_of(second["stacks"][1]["frames"][0]) and "watch" not in second
+
+
+def test_a_watchpoint_accuses_nobody_in_a_correct_program(host):
+    assert check(host, ["lifetime", "reuse-after-delivery"], ["--check-watch", "1:1+5000"])[1] == []
 
 
 def test_reports_keep_the_keys_of_version_1(host):
@@ -127,6 +145,8 @@ def test_suppress_silences_only_its_kind(host):
     (["--check", "--suppress", "typo"], "expected one of send-buffer-modified, "),
     (["--suppress", "stale-key"], "--suppress needs --check"),
     (["--check-report", "out"], "--check-report needs --check"),
+    (["--suppressions", "file"], "--suppressions needs --check"),
+    (["--check", "--check-watch", "1:2"], "expected CQ:CID+OFFSET"),
 ])
 def test_bad_options_are_refused(host, options, message):
     assert message in host.run(["true"], options, status=2).stderr

@@ -1,11 +1,13 @@
 // `lifetime CASE faulty` makes one mistake, and `lifetime CASE` is the same program without it.
 // Both exit 0. The request at fault always has the wr_id 0xbad.
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <thread>
 
 #include "tests/check/loopback.h"
 
@@ -143,6 +145,27 @@ void UnmapTarget(const std::string& faulty) {
   UseKeyAfter(faulty, [](Bench& t) { t.target.Unmap(); });
 }
 
+// A registration cache does this when it misses an munmap.
+void MapAgain(Memory& memory) {
+  Require(munmap(memory.bytes.data(), memory.bytes.size()) == 0);
+  Require(mmap(memory.bytes.data(), memory.bytes.size(), PROT_READ | PROT_WRITE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+}
+
+void RemapSource(const std::string& faulty) {
+  UseKeyAfter(faulty, [](Bench& t) { MapAgain(t.source); });
+}
+
+void RemapTarget(const std::string& faulty) {
+  UseKeyAfter(faulty, [](Bench& t) { MapAgain(t.target); });
+}
+
+void RemapAfterDelivery(const std::string& faulty) {
+  Bench t;
+  t.Deliver(kBad);
+  InOrder(faulty, [&] { t.a.AwaitSend(); }, [&] { MapAgain(t.source); });
+}
+
 // As UseKeyAfter, for the key of a window.
 void UseWindowAfter(const std::string& faulty, auto invalidate) {
   Bench t;
@@ -214,6 +237,70 @@ void OverrunCq(const std::string& faulty) {
     t.a.Post(IBV_WR_SEND, 1, t.source.Sge(0, 8));
     t.a.AwaitSend();
   }
+}
+
+// It takes a reply for a free slot. Without a hold, its one poll would find the completion.
+void OverflowSendQueue(const std::string& faulty) {
+  Bench t;
+  const uint32_t depth = t.a.shape.depth;
+  for (uint32_t i = 1; i <= depth; ++i) t.Deliver(kBad, i == depth ? IBV_SEND_SIGNALED : 0, 8);
+  t.b.Post(IBV_WR_RDMA_READ, 1, t.target.Sge(0, 8), At(t.source));  // the last ACK comes first
+  t.b.AwaitSend();
+  faulty.empty() ? t.AwaitSend() : Require(!Poll(t.a.send_cq, 0ms));
+  t.Deliver(1, IBV_SEND_SIGNALED | IBV_SEND_INLINE, 8);
+  if (!faulty.empty()) t.AwaitSend();
+  t.AwaitSend();
+}
+
+// Fetches a word and passes it on, with `flags`, or else once the fetch has been polled.
+void Forward(ibv_wr_opcode fetch, bool waits, unsigned flags, bool on_another_qp = false) {
+  Bench t;
+  End& sender = on_another_qp ? t.b : t.a;
+  t.a.Post(fetch, 1, t.target.Sge(8, 8), At(t.source));
+  if (waits) t.AwaitSend();
+  sender.Post(IBV_WR_RDMA_WRITE, 1, t.target.Sge(16, 8), At(t.source, 64), 0);  // a neighbour
+  sender.Post(IBV_WR_RDMA_WRITE, kBad, t.target.Sge(0, 12), At(t.source, kPage),
+              IBV_SEND_SIGNALED | flags);
+  if (!waits) t.AwaitSend();
+  Require(sender.AwaitSend() == IBV_WC_SUCCESS);
+}
+
+void ForwardRead(const std::string& faulty) {
+  Forward(IBV_WR_RDMA_READ, false, faulty.empty() ? IBV_SEND_FENCE : 0);
+}
+
+void ForwardAtomic(const std::string& faulty) {
+  Forward(IBV_WR_ATOMIC_FETCH_AND_ADD, faulty.empty(), 0);
+}
+
+void ForwardInline(const std::string& faulty) {
+  Forward(IBV_WR_RDMA_READ, faulty.empty(), IBV_SEND_FENCE | IBV_SEND_INLINE);
+}
+
+void ForwardOnAnotherQp(const std::string& faulty) {
+  Forward(IBV_WR_RDMA_READ, faulty.empty(), IBV_SEND_FENCE, true);
+}
+
+void ExceedReadDepth(const std::string& faulty) {
+  Bench t({.max_rd_atomic = static_cast<uint8_t>(faulty.empty() ? 2 : 3), .max_dest_rd_atomic = 2});
+  for (int round = 0; round < 20; ++round) {
+    for (int i = 0; i < 6; ++i) t.a.Post(IBV_WR_RDMA_READ, 1, t.target.Sge(8 * i, 8), At(t.source));
+    for (int i = 0; i < 6; ++i) t.AwaitSend();
+  }
+}
+
+// The device and two threads all store to the byte, and only the last store is a mistake.
+void ReuseInAnotherThread(const std::string&) {
+  Bench t;
+  t.source.bytes[70] = 1;
+  t.a.Post(IBV_WR_RDMA_WRITE, kBad, t.source.Sge(64, 100), At(t.target));
+  t.b.Post(IBV_WR_RDMA_WRITE, 1, t.target.Sge(kPage, 100), At(t.source));
+  t.b.AwaitSend();
+  std::thread([&] {
+    t.source.bytes[69] = t.source.bytes[69];
+    t.source.bytes[70] = 2;  // the guilty store
+  }).join();
+  t.AwaitSend();
 }
 
 // Everything here is allowed.
@@ -309,7 +396,17 @@ const Cases kCases = {
     {"destroy-in-flight", DestroyInFlight},
     {"reset-after-delivery", ResetAfterDelivery},
     {"overrun-cq", OverrunCq},
+    {"remap-source", RemapSource},
+    {"remap-target", RemapTarget},
+    {"remap-after-delivery", RemapAfterDelivery},
+    {"overflow-send-queue", OverflowSendQueue},
+    {"forward-read", ForwardRead},
+    {"forward-atomic", ForwardAtomic},
+    {"forward-inline", ForwardInline},
+    {"forward-on-another-qp", ForwardOnAnotherQp},
+    {"exceed-read-depth", ExceedReadDepth},
     // These have no twin.
+    {"reuse-in-another-thread", ReuseInAnotherThread},
     {"share-buffers", ShareBuffers},
     {"race-reply", RaceReply},
     {"then-end", ThenEnd},

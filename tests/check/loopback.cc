@@ -102,9 +102,9 @@ void End::Connect(uint32_t peer_qpn) {
                    .sq_psn = shape.psn,
                    .dest_qp_num = peer_qpn,
                    .qp_access_flags = kAllAccess,
-                   .ah_attr = {.grh = {.hop_limit = 1}, .is_global = 1, .port_num = 1},
-                   .max_rd_atomic = 4,
-                   .max_dest_rd_atomic = 4,
+                   .ah_attr = {.grh = {.hop_limit = 1}, .is_global = shape.has_gid, .port_num = 1},
+                   .max_rd_atomic = shape.max_rd_atomic,
+                   .max_dest_rd_atomic = shape.max_dest_rd_atomic,
                    .min_rnr_timer = 14,  // 1.28 ms
                    .port_num = 1,
                    .timeout = shape.timeout,

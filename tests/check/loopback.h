@@ -59,6 +59,9 @@ struct Shape {
   int receive_cq_entries = 64;
   uint8_t timeout = 12;  // 17 ms
   uint8_t rnr_retry = 7;
+  uint8_t max_rd_atomic = 4;
+  uint8_t max_dest_rd_atomic = 4;
+  bool has_gid = true;
   uint32_t psn = 0;
   ibv_comp_channel* channel = nullptr;
 };

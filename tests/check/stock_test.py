@@ -13,11 +13,9 @@ DESTROY = "destroy-with-pending-sends"
 
 
 def check_pair(host, server, client, port, allowed, faults, protocol="tcp"):
-    """Both exit 0 with the errors among `allowed` suppressed, and find nothing else."""
+    """Both exit 0, and find nothing but the warnings in `allowed`."""
     report = host.directory / "report.jsonl"
     options = ["--check", "--check-report", report, *faults]
-    if SEND in allowed:
-        options += ["--suppress", SEND]
     for end in run_pair(host, server, host, client, port, options, protocol):
         assert end.total("packets_received") > 0
     assert {json.loads(line)["kind"] for line in report.read_text().splitlines()} <= set(allowed)
@@ -53,15 +51,23 @@ def test_unreliable_programs(host, line):
 
 @with_and_without_loss
 @pytest.mark.parametrize("server, client, allowed", [
-    ("rping -s -C 20 -V -a", "rping -c -C 20 -V -a", [SEND]),
     ("ucmatose -b", "ucmatose -s", []),
     ("rdma_server -s", "rdma_client -s", []),
     ("rstream -I 5 -C 10 -S 4096 -b", "rstream -I 5 -C 10 -S 4096 -s", []),
-], ids=["rping", "ucmatose", "rdma_client", "rstream"])
+], ids=["ucmatose", "rdma_client", "rstream"])
 def test_rdma_cm_programs(host, server, client, allowed, faults):
     port = host.free_port()
     tail = [host.address, "-p", port]
     check_pair(host, server.split() + tail, client.split() + tail, port, allowed, faults, "rdma_cm")
+
+
+def test_rping_has_a_real_bug(host):
+    port = host.free_port()
+    tail = ["-C", 20, "-V", "-a", host.address, "-p", port]
+    server = host.start(["rping", "-s", *tail])
+    host.wait_for_port(server, port, "rdma_cm")
+    client = host.run(["rping", "-c", *tail], ["--check", "--check-hold", 100_000], status=66)
+    assert f"error: {SEND}" in client.stderr
 
 
 def test_udaddy(host):
@@ -94,7 +100,7 @@ def test_ucx_perftest(host, size):
     port = host.free_port()
     line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "ucx_perftest", "-p", port]
     client = line + [host.address, "-n", 100, "-w", 10, "-t", "tag_lat", "-s", size]
-    check_pair(host, line, client, port, [SEND, RECEIVE], [])
+    check_pair(host, line, client, port, [], [])
 
 
 def test_open_mpi_over_ucx(two_hosts):
@@ -105,5 +111,5 @@ def test_open_mpi_over_ucx(two_hosts):
     job = host.run(
         ["mpirun", "-n", 2, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
          "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
-         "-x", "UCX_TLS=rc_verbs,ud_verbs,self", program], ["--check", "--suppress", SEND])
+         "-x", "UCX_TLS=rc_verbs,ud_verbs,self", program], ["--check"])
     assert job.stdout.count("is right") == 2 and job.total("bytes_received") >= 4 << 20
