@@ -27,11 +27,6 @@ namespace {
 // With the usual seven retries, this rides out a peer that is kept off the CPU for 130 ms.
 constexpr rvt::Duration kAckTimeoutFloor = std::chrono::milliseconds(16);
 
-// It only scales the RNR delays of TID-48, which assume that each QP ahead keeps its flow for a
-// whole generation. Turns are an eighth of that (TID-26), so at the true speed flows would lie
-// idle.
-constexpr uint64_t kNominalLinkSpeed = 400'000'000'000;
-
 const topology::Settings* settings;  // never destroyed: the progress thread outlives static objects
 pid_t loader;  // the process that loaded us, of which this may be a forked child
 
@@ -82,7 +77,7 @@ Device::Config MakeDeviceConfig(uint32_t index, uint64_t fault_stream) {
                      .siblings = settings->devices,
                      .standard_roce = settings->roce},
       .engine = MakeEngineConfig(),
-      .tid = {.enabled = settings->tid, .link_bits_per_second = kNominalLinkSpeed},
+      .tid = {.enabled = settings->tid},
       .faults = settings->faults};
   config.faults.direction = fault_stream + index;
   return config;

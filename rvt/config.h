@@ -8,6 +8,12 @@ namespace softrvt::rvt {
 // In both budgets a packet counts as its payload and this much more, for a socket's bookkeeping.
 inline constexpr uint32_t kPacketOverheadBytes = 512;
 
+// How a requester finds a loss that draws no NAK.
+enum class Recovery : uint8_t {
+  kClassic,   // by its ACK timeout, as hfi1 does
+  kAdaptive,  // by probing after about two round trips (RC-101)
+};
+
 struct Config {
   // The most unacknowledged request bytes for one destination. The window shrinks on loss.
   uint32_t send_window_bytes = 1 << 20;
@@ -18,6 +24,8 @@ struct Config {
 
   // A floor under every ACK timeout but 0 (RC-34), for a peer that may be descheduled.
   Duration min_ack_timeout{0};
+  Recovery recovery = Recovery::kClassic;
+  Duration min_probe_timeout = std::chrono::microseconds(10);
   // Timeouts spend no retries and TID-66 is off, for a peer that is stopped in a debugger.
   bool never_give_up = false;
 

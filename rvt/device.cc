@@ -27,8 +27,9 @@ Device::Device(const Config& config, Host& host, Extension* extension)
     : env{config, host},
       memory(env),
       extension_(extension),
-      sink_budget_(env, config.sink_budget_bytes),
-      windows_(config.send_window_bytes) {}
+      sink_budget_(env, config.sink_budget_bytes, Budget::Scope::kAllPeers),
+      windows_(config.send_window_bytes),
+      inbound_windows_(config.sink_budget_bytes) {}
 
 Qp* Device::FindQp(Qpn qpn) {
   const std::unique_ptr<Qp>* found = qps.Find(qpn);
@@ -57,7 +58,8 @@ std::vector<Qp*> Device::UsersOf(const Region& region) {
 std::unique_ptr<Service> Device::NewService(Qp& qp) {
   if (qp.init.type == QpType::kUc) return NewUcService(qp);
   if (qp.init.type == QpType::kUd) return NewUdService(qp);
-  return std::make_unique<Connection>(qp, windows_.For(env, qp.attributes.route.destination),
+  const Endpoint& peer = qp.attributes.route.destination;
+  return std::make_unique<Connection>(qp, windows_.For(env, peer), inbound_windows_.For(env, peer),
                                       sink_budget_, extension_);
 }
 
@@ -162,9 +164,11 @@ void Device::FailOverrunQpsNow() {
 }
 
 Usage Device::usage() const {
-  Usage usage{.mr_references = memory.references(),
-              .budget_bytes = sink_budget_.used() + windows_.used(),
-              .waiting_qps = sink_budget_.CountWaiters() + windows_.CountWaiters()};
+  Usage usage{
+      .mr_references = memory.references(),
+      .budget_bytes = std::max(sink_budget_.used(), inbound_windows_.used()) + windows_.used(),
+      .waiting_qps =
+          sink_budget_.CountWaiters() + windows_.CountWaiters() + inbound_windows_.CountWaiters()};
   if (extension_ != nullptr) extension_->AddUsage(usage);
   return usage;
 }

@@ -45,7 +45,8 @@ class Device final : public QpHome {
   Extension* const extension_;
   uint64_t management_datagrams_ = 0;
   Budget sink_budget_;
-  DestinationBudgets windows_;
+  PerPeer<Window> windows_;
+  PerPeer<Window> inbound_windows_;
 
  public:
   Table<Qpn, std::unique_ptr<Qp>> qps;

@@ -59,8 +59,9 @@ enum class Mark : uint8_t {
   kTidResourceTimeout,
   kTidSyncPoint,
   kTidInterlock,
+  kProbe,  // of adaptive recovery
 };
-inline constexpr int kMarks = Raw(Mark::kTidInterlock) + 1;
+inline constexpr int kMarks = Raw(Mark::kProbe) + 1;
 
 enum class TimerKind : uint8_t { kAck, kRnr, kTidRetry, kTidResource };
 

@@ -153,7 +153,8 @@ const char* Name(Mark mark) {
                                            "tid-resource-rnr",
                                            "tid-resource-timeout",
                                            "tid-sync-point",
-                                           "tid-interlock"};
+                                           "tid-interlock",
+                                           "probe"};
   static_assert(std::size(kNames) == kMarks);
   return kNames[Raw(mark)];
 }

@@ -116,6 +116,7 @@ class TidQp final : public rvt::QpExtension {
       if (previous != nullptr && previous->kind == Kind::kRead) return Wait::kInterlock;
       plan.kind = Kind::kExtensionRead;
       plan.bytes_per_request = std::min(peer_.remote_segment_bytes(), peer_.local_segment_bytes());
+      plan.grain = peer_.config().page_bytes;
       peer_.qp.Note(rvt::Mark::kTidRead);
     }
     return Wait::kNone;
@@ -176,10 +177,11 @@ Config Clamped(Config config) {
 
 class TidExtension final : public rvt::Extension {
  public:
-  explicit TidExtension(const Config& config) : resources_{Clamped(config)} {}
+  explicit TidExtension(const Config& config) : config_(Clamped(config)) {}
 
   std::unique_ptr<rvt::QpExtension> Attach(rvt::Connection& connection) override {
-    return std::make_unique<TidQp>(connection, resources_);
+    if (!resources_) resources_.emplace(config_, connection.qp.env);
+    return std::make_unique<TidQp>(connection, *resources_);
   }
 
   std::optional<rvt::Qpn> DestinationOf(const rvt::Packet& vendor_packet) const override {
@@ -187,14 +189,17 @@ class TidExtension final : public rvt::Extension {
   }
 
   void AddUsage(rvt::Usage& usage) const override {
-    usage.tid_flows += resources_.flows.used() + resources_.write_turns.used();
-    usage.tid_entries += resources_.entries.used();
-    usage.waiting_qps += resources_.flows.CountWaiters() + resources_.entries.CountWaiters() +
-                         resources_.write_turns.CountWaiters();
+    if (!resources_) return;
+    usage.tid_flows +=
+        resources_->flows.used() + resources_->flows.written_off() + resources_->write_turns.used();
+    usage.tid_entries += resources_->entries.used() + resources_->entries.written_off();
+    usage.waiting_qps += resources_->flows.CountWaiters() + resources_->entries.CountWaiters() +
+                         resources_->write_turns.CountWaiters();
   }
 
  private:
-  Resources resources_;
+  const Config config_;
+  std::optional<Resources> resources_;  // from the first connection on, which brings the clock
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ Flow::Shortage Flow::Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_
   if (!lease_) {
     lease_ = resources.flows.Take(waiter_, 1);
     if (!lease_) return Shortage::kFlow;
-    index_ = resources.flows.Draw();
+    index_ = resources.flows.Draw(lease_, 0);
   }
   rvt::Lease entries =
       resources.entries.Take(waiter_, rvt::PacketsFor(length, peer_.entry_bytes()));
@@ -42,7 +42,8 @@ Flow::Shortage Flow::Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_
   segment.source = source;
   for (uint32_t mapped = 0; mapped < length; mapped += peer_.entry_bytes()) {
     const uint32_t bytes = std::min(peer_.entry_bytes(), length - mapped);
-    segment.entries.Add(resources.entries.Draw(), bytes / peer_.config().page_bytes);
+    segment.entries.Add(resources.entries.Draw(segment.entry_lease, segment.entries.size()),
+                        bytes / peer_.config().page_bytes);
   }
   next_sequence_ += packets;
   return Shortage::kNone;
@@ -64,15 +65,22 @@ Flow::Arrival Flow::Check(const Packet& data) const {
   return fits ? Arrival::kExpected : Arrival::kWrongSize;
 }
 
+void Flow::OnProgress() {
+  peer_.resources.flows.OnProgress();
+  peer_.resources.entries.OnProgress();
+}
+
 void Flow::UnmapOldest() {
-  const TidList& entries = segments_.front().entries;
-  for (size_t i = entries.size(); i > 0; --i) peer_.resources.entries.PutBack(entries.TidAt(i - 1));
+  const Mapping& segment = segments_.front();
+  for (size_t i = segment.entries.size(); i > 0; --i) {
+    peer_.resources.entries.PutBack(segment.entry_lease, segment.entries.TidAt(i - 1));
+  }
   segments_.PopFront();
 }
 
 void Flow::Release() {
   if (!lease_) return;
-  peer_.resources.flows.PutBack(index_);
+  peer_.resources.flows.PutBack(lease_, index_);
   lease_ = {};
   generation_ = generation_.Next();
   next_sequence_ = 0;

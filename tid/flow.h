@@ -11,8 +11,8 @@ class Flow {
   struct Mapping : Segment {
     rvt::Lease entry_lease;
     uint32_t received = 0;
-    rvt::Lease budget;    // a WRITE's, from its first RESP on
-    uint64_t source = 0;  // the ack-queue entry of a WRITE, or the WQE of a READ
+    rvt::InboundLease budget;  // a WRITE's, from its first RESP on
+    uint64_t source = 0;       // the ack-queue entry of a WRITE, or the WQE of a READ
   };
 
   enum class Shortage : uint8_t { kNone, kSyncPoint, kFlow, kEntries };
@@ -38,6 +38,7 @@ class Flow {
   // For want of a flow or entries the QP joins their line, and is woken when it is served.
   Shortage Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_t length);
   Arrival Check(const Packet& data) const;
+  void OnProgress();  // the peer is filling the oldest segment
   void UnmapOldest();
   void Release();                      // of the flow, when no segment is mapped (TID-27)
   void Resync(Generation generation);  // TID-58

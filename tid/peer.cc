@@ -65,9 +65,9 @@ rvt::MutableBytes Peer::Begin(rvt::PacketWriter& writer, const Header& header,
 }
 
 rvt::PacketRun Peer::BeginData(rvt::PacketWriter& writer, Header header, const Segment& segment,
-                               uint32_t first) const {
+                               uint32_t first, uint32_t end) const {
   const rvt::MutableBytes payload = Begin(writer, header, segment.BytesOf(first, mtu()));
-  rvt::PacketRun run(writer, qp.attributes.route, payload, segment.packets - 1 - first);
+  rvt::PacketRun run(writer, qp.attributes.route, payload, end - 1 - first);
   for (uint32_t i = 1; i < run.size(); ++i) {
     Aim(header, segment, first + i);
     header.verbs_psn = (header.verbs_psn + 1) & rvt::kMask24;

@@ -31,9 +31,9 @@ class Peer {
   rvt::MutableBytes Begin(rvt::PacketWriter& writer, const Header& header,
                           size_t payload_bytes) const;
   // Begins the data packet `first`, which has this header, and as many after it as there is room
-  // for. A segment's last packet is unlike the others, and is a run of its own.
+  // for. The packet before `end` is unlike the others, and is a run of its own.
   rvt::PacketRun BeginData(rvt::PacketWriter& writer, Header header, const Segment& segment,
-                           uint32_t first) const;
+                           uint32_t first, uint32_t end) const;
   // Begins a packet that advertises a segment's flow and entries.
   void BeginAdvertisement(rvt::PacketWriter& writer, Header header, const Segment& segment) const;
   // The segment that a packet advertises, or nothing if its list or flow PSN is bad.

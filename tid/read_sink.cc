@@ -12,14 +12,14 @@ bool ReadSink::Admit(const rvt::Request& request) {
                                                           request.length) == Flow::Shortage::kNone;
 }
 
-// TID-72
+// TID-72. A retry from the start would never end on a link whose queue is shorter than a segment.
 void ReadSink::BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, bool again) {
-  Header header = peer_.NewHeader(Opcode::kReadRequest, request.psn.wire());
+  const Flow::Mapping& segment =
+      *flow_.segments().Find([&](const Segment& s) { return s.psn == request.psn; });
+  Header header = peer_.NewHeader(Opcode::kReadRequest, (request.psn + segment.received).wire());
   header.ack_request = true;
   header.reth = RethFrom(peer_.qp.sends[request.wqe], request, request.psn);
-  peer_.BeginAdvertisement(writer, header, *flow_.segments().Find([&](const Segment& s) {
-    return s.psn == request.psn;
-  }));
+  peer_.BeginAdvertisement(writer, header, segment);
   peer_.connection.Send(writer, peer_.qp.TagRequest(rvt::PacketKind::kTidReadRequest, request.wqe,
                                                     request.offset, request.ends_wqe, again));
 }
@@ -63,6 +63,7 @@ rvt::Reception ReadSink::OnResponse(const Packet& packet) {
   }
   requester_.UpdateCredits(packet.header.aeth);
   peer_.qp.Note(rvt::Mark::kTidReadSegment);
+  flow_.OnProgress();
   flow_.UnmapOldest();
   if (flow_.segments().empty()) flow_.Release();
   requester_.Advance(psn);

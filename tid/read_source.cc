@@ -43,7 +43,7 @@ void ReadSource::OnDuplicate(const Packet& packet, rvt::Psn psn) {
   if (!index) return;
   rvt::AckEntry& entry = responder_.ack_queue()[*index];
   if (entry.kind != rvt::AckEntry::Kind::kExtension ||
-      entry.opcode != BthOf(packet.header).opcode || entry.psn != psn ||
+      entry.opcode != BthOf(packet.header).opcode || psn > entry.lpsn ||
       entry.length != reth.length) {
     return;
   }
@@ -70,7 +70,7 @@ bool ReadSource::BuildRun(rvt::PacketWriter& writer, rvt::AckEntry& entry, const
   Header header = peer_.NewDataHeader(Opcode::kReadResponse, segment, packet);
   header.aeth = responder_.CurrentAeth();
   header.verbs_psn = entry.next_psn.wire();
-  rvt::PacketRun run = peer_.BeginData(writer, header, segment, packet);
+  rvt::PacketRun run = peer_.BeginData(writer, header, segment, packet, segment.packets);
   const size_t filled = peer_.qp.memory.Read(entry.mr, packet * peer_.mtu(), run.Payloads());
   for (size_t i = 0; i < filled; ++i) {
     run.Finish(i, responder_.TagResponse(rvt::PacketKind::kTidReadResponse, entry));

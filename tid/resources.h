@@ -9,28 +9,43 @@
 namespace softrvt::tid {
 
 // A pool of numbered things. The holder of a lease draws as many numbers as it has units.
-class NumberPool : public rvt::Pool {
+//
+// A write-off frees every number, although its holder may still use it (TID-107). That is safe,
+// because a data packet is checked against the flow and the entries of the QP that it names.
+class NumberPool final : public rvt::Budget {
  public:
-  explicit NumberPool(uint32_t count) : Pool(count) {
-    while (count > 0) free_.push_back(--count);
+  NumberPool(rvt::Environment& environment, uint32_t count)
+      : Budget(environment, count, Scope::kAllPeers) {
+    OnWriteOff();
   }
 
-  uint16_t Draw() {
+  uint16_t Draw(const rvt::Lease& lease, uint16_t unit) {
+    if (lease.written_off()) return unit;
     const uint16_t number = free_.back();
     free_.pop_back();
     return number;
   }
-  void PutBack(uint16_t number) { free_.push_back(number); }
+  void PutBack(const rvt::Lease& lease, uint16_t number) {
+    if (!lease.written_off()) free_.push_back(number);
+  }
 
  private:
+  void OnWriteOff() override {
+    free_.clear();
+    for (uint32_t count = limit(); count > 0;) free_.push_back(--count);
+  }
+
   std::vector<uint16_t> free_;
 };
 
 struct Resources {
+  Resources(const Config& clamped, rvt::Environment& environment)
+      : config(clamped), flows(environment, config.flows), entries(environment, config.entries) {}
+
   const Config config;
-  NumberPool flows{config.flows};
-  NumberPool entries{config.entries};
-  rvt::DestinationBudgets write_turns{kMaxFlows};  // TID-105
+  NumberPool flows;
+  NumberPool entries;
+  rvt::PerPeer<rvt::Budget> write_turns{kMaxFlows};  // TID-105
 };
 
 }  // namespace softrvt::tid

@@ -46,7 +46,6 @@ struct Segment {
   TidList entries;
 
   FlowPsn PsnOf(uint32_t packet) const { return first + (packet - resync_npkts); }
-  FlowPsn last() const { return PsnOf(packets - 1); }
   bool fits_its_generation() const {
     return first.sequence() + packets <= FlowPsn::kResyncSequence;
   }

@@ -9,14 +9,14 @@ using rvt::Psn;
 
 constexpr int kResourceTimeouts = 56;  // TID-66
 
-// TID-48
+// TID-48. Those ahead may have stalled and be written off at once, so no wait is long.
 uint8_t RnrCodeFor(uint64_t segments, uint64_t bits_per_second) {
   constexpr double kSegmentBits = 8 * 256 * 1024;
+  constexpr uint8_t kLongestCode = 21;  // 15.36 ms
   const std::chrono::duration<double> delay(segments * kSegmentBits / bits_per_second);
-  for (uint8_t code = 1; code < 32; ++code) {
-    if (rvt::RnrDelayOf(code) >= delay) return code;
-  }
-  return 0;
+  uint8_t code = 1;
+  while (code < kLongestCode && rvt::RnrDelayOf(code) < delay) ++code;
+  return code;
 }
 
 }  // namespace
@@ -25,7 +25,8 @@ WriteSink::WriteSink(Peer& peer)
     : peer_(peer),
       responder_(peer.connection.responder),
       flow_(peer),
-      budget_waiter_([this] { peer_.qp.Wake(); }),
+      budget_waiter_(*peer.connection.inbound_window, peer.connection.sink_budget,
+                     [this] { peer_.qp.Wake(); }),
       silence_timer_(peer.qp.env.clock,
                      [this] {
                        silent_too_long_ = true;
@@ -116,9 +117,10 @@ void WriteSink::Park(const Write& write, Flow::Shortage shortage) {
   responder_.Rewind(write.entry, write.unmapped);
 
   const Resources& resources = peer_.resources;
-  const uint64_t segments = shortage == Flow::Shortage::kFlow
-                                ? resources.flows.PositionOf(flow_.waiter()) * peer_.mtu() / 128
-                                : resources.entries.PositionOf(flow_.waiter());
+  const uint64_t segments =
+      shortage == Flow::Shortage::kFlow
+          ? resources.flows.PositionOf(flow_.waiter()) * peer_.config().max_write
+          : resources.entries.PositionOf(flow_.waiter());
   const uint8_t code = RnrCodeFor(segments, peer_.config().link_bits_per_second);
   responder_.NakAsNotReady(code);
   peer_.qp.Note(Mark::kTidResourceRnr);
@@ -127,8 +129,7 @@ void WriteSink::Park(const Write& write, Flow::Shortage shortage) {
 
 bool WriteSink::Grant(Flow::Mapping& segment) {
   if (!segment.budget) {
-    segment.budget = peer_.connection.sink_budget.Take(
-        budget_waiter_, rvt::Budget::CostOf(segment.length, segment.packets));
+    segment.budget = budget_waiter_.Take(rvt::Budget::CostOf(segment.length, segment.packets));
   }
   return static_cast<bool>(segment.budget);
 }
@@ -186,7 +187,11 @@ rvt::Reception WriteSink::OnData(const Packet& packet) {
     }
     return arrival == Flow::Arrival::kAhead ? rvt::Reception() : rvt::DropCause::kStaleTid;
   }
-  if (arrival == Flow::Arrival::kBehind) return std::nullopt;
+  const bool asks_within_segment = packet.header.ack_request && packet.header.suppress_header;
+  if (arrival == Flow::Arrival::kBehind) {
+    if (asks_within_segment) AcknowledgePart();
+    return std::nullopt;
+  }
   if (arrival == Flow::Arrival::kUnknown) {
     if (peer_.qp.env.Planted(rvt::Mutant::kStaleDataIsFatal))
       peer_.qp.FailReceives(rvt::WcStatus::kFlushed);
@@ -217,8 +222,26 @@ rvt::Reception WriteSink::OnData(const Packet& packet) {
   ++segment.received;
   nak_due_ = nak_sent_ = resync_answer_due_ = false;
   resync_generation_.reset();
-  if (ends_segment) FinishSegment();
+  if (ends_segment) {
+    FinishSegment();
+  } else if (asks_within_segment) {
+    flow_.OnProgress();
+    budget_waiter_.OnProgress();
+    RestartResourceTimer(parked_ ? rvt::RnrDelayOf(0) : rvt::Duration());
+    AcknowledgePart();
+  }
   return std::nullopt;
+}
+
+// TID-108
+void WriteSink::AcknowledgePart() {
+  const Flow::Mapping& segment = flow_.segments().front();
+  if (segment.received > segment.resync_npkts) {
+    part_ = {*last_received_, segment.psn};
+  } else {
+    ack_due_ = finished_.has_value();
+  }
+  peer_.qp.Wake();
 }
 
 // TID-104. The requester is past this segment's IB PSN, so an ordinary NAK would be ignored.
@@ -236,6 +259,9 @@ void WriteSink::FinishSegment() {
   finished_ = {*last_received_, psn};
   ack_due_ = owes_word_ = true;
   peer_.qp.Note(Mark::kTidWriteSegmentReceived);
+  part_.reset();
+  budget_waiter_.OnDelivered(flow_.segments().front().budget.window);
+  flow_.OnProgress();
   flow_.UnmapOldest();
   rvt::AckEntry& entry = EntryOf(writes_.front().entry);
   entry.next_psn = std::max(entry.next_psn, psn + 1);  // TID-52
@@ -273,6 +299,7 @@ void WriteSink::OnResync(const Header& header) {
   }
   resync_answer_due_ = true;
   ack_due_ = false;
+  part_.reset();
   if (resource_timer_.running())
     RestartResourceTimer(parked_ ? rvt::RnrDelayOf(0) : rvt::Duration());
   peer_.qp.Wake();
@@ -291,6 +318,8 @@ bool WriteSink::BuildAck(rvt::PacketWriter& writer) {
          resync_answer_);
   } else if (std::exchange(ack_due_, false)) {
     Send(writer, PacketKind::kTidAck, finished_->flow_psn, *finished_);
+  } else if (const std::optional<Progress> part = std::exchange(part_, std::nullopt)) {
+    Send(writer, PacketKind::kTidAck, part->flow_psn, *part);
   } else if (std::exchange(nak_due_, false)) {
     Send(writer, PacketKind::kTidNak, flow_.expected(),
          {flow_.expected(), flow_.segments().front().psn}, rvt::NakCode::kSequence);
@@ -325,9 +354,9 @@ void WriteSink::SayFarewell(rvt::PacketWriter& writer) {
 void WriteSink::RestartResourceTimer(rvt::Duration extra) {
   if (peer_.qp.env.config.never_give_up) return;
   const uint8_t timeout = peer_.remote.timeout;
-  resource_timer_.Start(extra + (timeout != 0
-                                     ? kResourceTimeouts * peer_.connection.LengthOf(timeout)
-                                     : peer_.config().unbounded_peer_limit));
+  resource_timer_.Start(
+      extra + (timeout != 0 ? kResourceTimeouts * LengthOfTimeout(peer_.qp.env.config, timeout)
+                            : peer_.config().unbounded_peer_limit));
 }
 
 void WriteSink::OnResourceTimeout() {
@@ -352,6 +381,7 @@ void WriteSink::Stop() {
   flow_.Clear();
   writes_.Clear();
   ack_due_ = nak_due_ = resync_answer_due_ = false;
+  part_.reset();
 }
 
 std::string WriteSink::DescribeWait() const {

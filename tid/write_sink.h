@@ -45,6 +45,7 @@ class WriteSink {
   bool Grant(Flow::Mapping& segment);
   bool BuildSignOfLife(rvt::PacketWriter& writer, rvt::Psn psn);
   void FinishSegment();
+  void AcknowledgePart();
   void Refuse(rvt::NakCode code);
   void RestartResourceTimer(rvt::Duration extra = {});
   void OnResourceTimeout();
@@ -68,13 +69,14 @@ class WriteSink {
   std::optional<FlowPsn> last_received_;
   std::optional<Progress> finished_;  // the end of the newest finished segment
   bool ack_due_ = false;
+  std::optional<Progress> part_;  // of the oldest segment, that the source has asked about
   bool nak_due_ = false;
   bool nak_sent_ = false;
   std::optional<Generation> resync_generation_;  // the last one adopted, until data arrives
   Progress resync_answer_;
   bool resync_answer_due_ = false;
 
-  rvt::Waiter budget_waiter_;
+  rvt::InboundWaiter budget_waiter_;
   rvt::Timer silence_timer_;
   rvt::Timer resource_timer_;
 };

@@ -14,7 +14,9 @@ WriteSource::WriteSource(Peer& peer)
       turns_(peer.resources.write_turns.For(peer.qp.env,
                                             {.ip = peer.qp.attributes.route.destination.ip})),
       turn_waiter_([this] { peer_.qp.Wake(); }),
-      retry_timer_(peer.qp.env.clock, [this] { OnTimeout(); }) {}
+      window_(peer.qp.env.config.send_window_bytes, peer.qp.env.config.recovery),
+      retry_timer_(
+          peer.qp, peer.connection.adaptive, [this] { OnTimeout(); }, [this] { OnProbeDue(); }) {}
 
 // TID-105. Waiting here costs nothing, while a sink without a flow has the REQs sent again.
 rvt::Wait WriteSource::Convert(rvt::Plan& plan) {
@@ -78,9 +80,40 @@ bool WriteSource::BuildData(rvt::PacketWriter& writer) {
   if (resyncing() || cursor_ == segments_.limit()) return false;
   // Nothing more urgent can come up inside a segment, so the other roles need not be asked again.
   do {
+    if (next_packet_ >= burst_end_ && !OpenBurst()) return false;
     if (!BuildDataRun(writer)) return false;
   } while (next_packet_ > 0 && writer.has_room());
   return true;
+}
+
+// TID-108. Until something is lost the sink's budget is the only limit, and a segment goes whole.
+bool WriteSource::OpenBurst() {
+  constexpr uint32_t kBurstsPerWindow = 4;
+  const uint32_t packet_cost = rvt::Budget::CostOf(peer_.mtu(), 1);
+  uint32_t packets = segments_[cursor_].packets - next_packet_;
+  if (window_.reduced()) {
+    packets = std::clamp(window_.bytes() / kBurstsPerWindow / packet_cost, 1U, packets);
+    if (bytes_in_flight_ + packets * packet_cost > window_.bytes()) return false;
+  }
+  burst_end_ = next_packet_ + packets;
+  bytes_in_flight_ += packets * packet_cost;
+  bursts_.Push({cursor_, burst_end_, packets * packet_cost, peer_.qp.env.clock.now()});
+  return true;
+}
+
+void WriteSource::ReleaseBursts() {
+  rvt::Time sent = rvt::kNever;
+  for (; !bursts_.empty(); bursts_.Recycle()) {
+    const Burst& burst = bursts_.front();
+    if (burst.segment >= segments_.first() && burst.end > segments_[burst.segment].received) break;
+    bytes_in_flight_ -= burst.cost;
+    window_.OnDelivered(burst.cost);
+    sent = burst.sent;
+  }
+  rvt::AdaptiveRecovery& adaptive = peer_.connection.adaptive;
+  if (adaptive.enabled() && sent != rvt::kNever && !resyncing()) {
+    adaptive.OnRoundTrip(peer_.qp.env.clock.now() - sent);
+  }
 }
 
 bool WriteSource::BuildDataRun(rvt::PacketWriter& writer) {
@@ -91,8 +124,8 @@ bool WriteSource::BuildDataRun(rvt::PacketWriter& writer) {
   const bool ends_write = ends_segment && segment.ends_write;
   Header header =
       peer_.NewDataHeader(ends_write ? Opcode::kWriteDataLast : Opcode::kWriteData, segment, first);
-  header.ack_request = ends_segment;
-  rvt::PacketRun run = peer_.BeginData(writer, header, segment, first);
+  header.ack_request = first + 1 == burst_end_;
+  rvt::PacketRun run = peer_.BeginData(writer, header, segment, first, burst_end_);
   const size_t filled =
       qp.sends[segment.wqe].sges.Read(qp.memory, segment.offset + first * mtu, run.Payloads());
   for (size_t i = 0; i < filled; ++i, ++next_packet_) {
@@ -106,10 +139,10 @@ bool WriteSource::BuildDataRun(rvt::PacketWriter& writer) {
     if (segment.wqe == qp.sends.s_last()) qp.FailSends(rvt::WcStatus::kLocalProtection);
     return false;
   }
+  if (header.ack_request) retry_timer_.OnAnswerDue();
   if (ends_segment) {
     ++cursor_;
-    next_packet_ = 0;
-    if (!retry_timer_.running()) RestartTimer();
+    next_packet_ = burst_end_ = 0;
   }
   return true;
 }
@@ -123,7 +156,7 @@ void WriteSource::BuildResync(rvt::PacketWriter& writer) {
   tag.work = peer_.qp.sends[segments_.front().wqe].id;
   peer_.connection.Send(writer, tag);
   peer_.qp.Note(Mark::kTidResync);
-  RestartTimer();
+  retry_timer_.OnAnswerDue();
 }
 
 // TID-40 to TID-42
@@ -145,9 +178,19 @@ void WriteSource::OnAck(const Header& header) {
   } else if (header.aeth.is_nak()) {
     OnNak(header, psn);
   } else if (header.aeth.is_ack()) {
-    const Outgoing* segment = segments_.Find([&](const Segment& s) { return s.psn == psn; });
-    if (segment != nullptr && segment->last() == flow_psn && AcknowledgeBefore(psn + 1)) OnAnswer();
+    OnPlainAck(header, psn);
   }
+}
+
+void WriteSource::OnPlainAck(const Header& header, Psn psn) {
+  const Outgoing* segment = segments_.Find([&](const Segment& s) { return s.psn == psn; });
+  if (segment == nullptr) return;
+  const std::optional<uint32_t> last = segment->PacketAt(FlowPsn(header.psn));
+  if (!last || *last >= segment->sent || *last < segment->received) return;
+  const bool whole = *last + 1 == segment->packets;
+  if (!AcknowledgeBefore(whole ? psn + 1 : psn)) return;
+  if (!whole) NoteReceived(*last + 1);
+  OnAnswer();
 }
 
 // TID-55, TID-56. The NAK may be about a segment whose RESP has not arrived.
@@ -156,12 +199,13 @@ void WriteSource::OnNak(const Header& header, Psn psn) {
   std::optional<uint32_t> packet;
   if (segment != nullptr) {
     packet = segment->PacketAt(FlowPsn(header.psn));
-    if (!packet || *packet > segment->sent) return;
+    if (!packet || *packet > segment->sent || *packet < segment->received) return;
   }
   if (!AcknowledgeBefore(psn)) return;
   if (packet) {
     peer_.qp.Note(Mark::kTidNakRestart);
     NoteReceived(*packet);
+    window_.OnLoss();
     Seek(*packet);
   }
   OnAnswer();
@@ -209,14 +253,21 @@ bool WriteSource::AcknowledgeBefore(Psn psn) {
     peer_.qp.Note(Mark::kTidWriteSegment);
     progressed_ = true;
     if (!segments_.front().ends_write) continue;
-    if (--outstanding_ == 0) turn_ = {};
+    if (--outstanding_ == 0) {
+      turns_->OnProgress();
+      turn_ = {};
+    }
     requester_.DoRcCompletion();  // TID-41
   }
+  ReleaseBursts();
   if (cursor_ < segments_.first()) Seek(0);
   return true;
 }
 
+// What was in flight counts as lost.
 void WriteSource::Seek(uint32_t packet) {
+  bursts_.Clear();
+  bytes_in_flight_ = burst_end_ = 0;
   cursor_ = segments_.first();
   next_packet_ = packet;
 }
@@ -225,23 +276,27 @@ void WriteSource::NoteReceived(uint32_t packets) {
   uint32_t& received = segments_.front().received;
   progressed_ |= packets > received;
   received = std::max(received, packets);
+  ReleaseBursts();
+  if (cursor_ == segments_.first()) next_packet_ = std::max(next_packet_, received);
 }
 
 // TID-65. A sink that answers, but never gets the data, must not keep the retries alive.
 void WriteSource::OnAnswer() {
   const bool progressed =
       std::exchange(progressed_, false) || peer_.qp.env.Planted(Mutant::kRetriesNeverRunOut);
-  if (progressed) retries_spent_ = 0;
-  if (!segments_.empty() && segments_.front().sent == segments_.front().packets) {
-    RestartTimer();
+  if (progressed) {
+    retries_spent_ = 0;
+    peer_.connection.adaptive.OnProgress();
+  }
+  const bool building_burst = next_packet_ < burst_end_;
+  if (bursts_.size() > (building_burst ? 1 : 0)) {
+    retry_timer_.Restart();
   } else {
     retry_timer_.Stop();
   }
   if (progressed) return requester_.OnPeerProgress();
   requester_.OnReplay();
 }
-
-void WriteSource::RestartTimer() { peer_.connection.RestartRetryTimer(retry_timer_); }
 
 // TID-57, TID-65
 void WriteSource::OnTimeout() {
@@ -260,9 +315,22 @@ void WriteSource::OnTimeout() {
             answers ? ". Small packets get through: is path_mtu too large for the link?" : "")
             .c_str());
   }
+  window_.OnLoss();
+  RequestResync();
+}
+
+// TID-109
+void WriteSource::OnProbeDue() {
+  peer_.qp.Note(Mark::kProbe);
+  peer_.connection.adaptive.OnProbe();
+  window_.OnProbe();
+  RequestResync();
+}
+
+void WriteSource::RequestResync() {
   resync_generation_ = newest_generation_->Next();
   resync_due_ = true;
-  qp.Wake();
+  peer_.qp.Wake();
 }
 
 void WriteSource::Stop() {

@@ -39,15 +39,27 @@ class WriteSource {
   };
   using Index = rvt::Ring<Outgoing>::Index;
 
+  // Packets of one segment that go together. The last asks for a TID ACK (TID-108).
+  struct Burst {
+    Index segment = 0;
+    uint32_t end = 0;
+    uint32_t cost = 0;
+    rvt::Time sent;
+  };
+
+  bool OpenBurst();
+  void ReleaseBursts();  // those that have been acknowledged
   bool BuildDataRun(rvt::PacketWriter& writer);
   void BuildResync(rvt::PacketWriter& writer);
+  void OnPlainAck(const Header& header, rvt::Psn psn);
   void OnNak(const Header& header, rvt::Psn psn);
   void OnResyncAnswer(const Header& header, rvt::Psn psn);
   void Seek(uint32_t packet);           // in the oldest segment
   void NoteReceived(uint32_t packets);  // of the oldest segment
   void OnAnswer();
-  void RestartTimer();
   void OnTimeout();
+  void OnProbeDue();
+  void RequestResync();
 
   Peer& peer_;
   rvt::Requester& requester_;
@@ -58,6 +70,10 @@ class WriteSource {
   rvt::Ring<Outgoing> segments_;  // advertised, and not yet acknowledged
   Index cursor_ = 0;
   uint32_t next_packet_ = 0;
+  uint32_t burst_end_ = 0;  // in the cursor's segment
+  rvt::Ring<Burst> bursts_;
+  uint32_t bytes_in_flight_ = 0;
+  rvt::CongestionWindow window_;
   std::optional<Generation> newest_generation_;
 
   std::optional<Generation> resync_generation_;  // while its answer is awaited
@@ -65,7 +81,7 @@ class WriteSource {
   bool missed_response_ = false;
   bool progressed_ = false;  // the answer in hand tells of data that is news
   uint8_t retries_spent_ = 0;
-  rvt::Timer retry_timer_;
+  rvt::RetryTimer retry_timer_;
 };
 
 }  // namespace softrvt::tid

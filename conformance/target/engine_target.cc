@@ -33,6 +33,7 @@ class EngineTarget : public Target {
     take("send_window", config.send_window_bytes);
     take("sink_budget", config.sink_budget_bytes);
     take("min_ack_timeout", config.min_ack_timeout);
+    take("adaptive", config.recovery);
     take("tid", tid.enabled);
     take("flows", tid.flows);
     take("entries", tid.entries);

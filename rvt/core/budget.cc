@@ -3,68 +3,61 @@
 #include <algorithm>
 
 namespace softrvt::rvt {
-namespace {
 
-constexpr uint32_t kStepBytes = 4096 + kPacketOverheadBytes;
-// With fewer packets in flight, most losses would be found by a timeout and not by a NAK.
-constexpr uint32_t kSmallestBytes = 4 * kStepBytes;
-
-}  // namespace
-
-Budget::Budget(Environment& environment, uint32_t max_bytes)
-    : Pool(max_bytes),
+Budget::Budget(Environment& environment, uint32_t limit, Scope scope)
+    : Pool(limit),
       environment_(environment),
-      max_bytes_(max_bytes),
-      // One QP whose peer has gone must not stop the others until its own, maybe endless, timeout.
-      patience_(environment.clock, [this] {
-        environment_.events.Note(Qpn{}, Mark::kBudgetWrittenOff);
-        WriteOffLeases();
-      }) {}
+      scope_(scope),
+      patience_(environment.clock, [this] { WriteOff(); }) {}
 
-void Budget::OnLoss() {
-  delivered_bytes_ = 0;
-  SetLimit(std::min(max_bytes_, std::max(limit() / 2, kSmallestBytes)));
-}
-
-void Budget::OnDelivered(uint32_t bytes) {
-  if (limit() == max_bytes_) return;
-  delivered_bytes_ += bytes;
-  if (delivered_bytes_ < limit()) return;
-  delivered_bytes_ = 0;
-  SetLimit(std::min(max_bytes_, limit() + kStepBytes));
-}
-
+// Units that come back by a timeout and go to the next stalled QP are no progress.
 void Budget::OnLineChanged() {
-  if (has_waiters()) {
-    patience_.Start(environment_.config.budget_patience);
-  } else {
+  if (!has_waiters()) {
     patience_.Stop();
+  } else if (!patience_.running()) {
+    patience_.Start(Patience());
   }
 }
 
-std::shared_ptr<Budget> DestinationBudgets::For(Environment& environment,
-                                                const Endpoint& destination) {
-  std::weak_ptr<Budget>& known = budgets_[destination];
-  if (std::shared_ptr<Budget> budget = known.lock()) return budget;
-  std::shared_ptr<Budget> budget(new Budget(environment, limit_),
-                                 [this, destination](Budget* unused) {
-                                   delete unused;
-                                   budgets_.erase(destination);
-                                 });
-  known = budget;
-  return budget;
+// RC-99. The next in the queue may have stalled too, and only serving it tells. Halving the wait
+// each time keeps the sum of all waits bounded, however long the queue is.
+Duration Budget::Patience() const {
+  constexpr uint32_t kFirstShift = 4, kLastShift = 62;
+  const Duration full = environment_.config.budget_patience;
+  if (scope_ == Scope::kOnePeer || environment_.clock.now() >= environment_.hurry_until)
+    return full;
+  const uint32_t earlier = hurried_until_ == environment_.hurry_until ? write_offs_ : 0;
+  return Duration(full.count() >> std::min(kFirstShift + earlier, kLastShift));
 }
 
-uint64_t DestinationBudgets::used() const {
-  uint64_t total = 0;
-  for (const auto& [destination, budget] : budgets_) total += budget.lock()->used();
-  return total;
+void Budget::WriteOff() {
+  const Time now = environment_.clock.now();
+  if (scope_ == Scope::kAllPeers && now >= environment_.hurry_until) {
+    environment_.hurry_until = now + environment_.config.budget_patience;
+  } else if (scope_ == Scope::kAllPeers) {
+    write_offs_ = hurried_until_ == environment_.hurry_until ? write_offs_ + 1 : 1;
+    hurried_until_ = environment_.hurry_until;
+  }
+  stalled_ = true;
+  environment_.events.Note(Qpn{}, Mark::kBudgetWrittenOff);
+  OnWriteOff();
+  WriteOffLeases();
 }
 
-unsigned DestinationBudgets::CountWaiters() const {
-  unsigned total = 0;
-  for (const auto& [destination, budget] : budgets_) total += budget.lock()->CountWaiters();
-  return total;
+void Window::OnLoss() {
+  congestion_.OnLoss();
+  SetLimit(congestion_.bytes());
+}
+
+void Window::OnProbe() {
+  congestion_.OnProbe();
+  SetLimit(congestion_.bytes());
+}
+
+void Window::OnDelivered(uint32_t bytes) {
+  OnProgress();
+  congestion_.OnDelivered(bytes);
+  if (congestion_.bytes() != limit()) SetLimit(congestion_.bytes());
 }
 
 }  // namespace softrvt::rvt

@@ -13,6 +13,7 @@ struct Environment {
   Host& host;
   Clock clock;
   EventStream events;
+  Time hurry_until;  // peers have stalled, so shared budgets are written off sooner (RC-99)
 
   bool Planted(Mutant mutant) const { return kMutantsLinked && config.mutant == mutant; }
 };

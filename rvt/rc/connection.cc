@@ -2,12 +2,15 @@
 
 namespace softrvt::rvt {
 
-Connection::Connection(Qp& owner, std::shared_ptr<Budget> shared_window, Budget& device_sink_budget,
+Connection::Connection(Qp& owner, std::shared_ptr<Window> to_peer,
+                       std::shared_ptr<Window> from_peer, Budget& device_sink_budget,
                        Extension* device_extension)
     : qp(owner),
-      window(std::move(shared_window)),
+      window(std::move(to_peer)),
+      inbound_window(std::move(from_peer)),
       sink_budget(device_sink_budget),
-      requester(*this, *window, sink_budget),
+      adaptive(qp.env.config),
+      requester(*this),
       responder(*this),
       extension(device_extension != nullptr ? device_extension->Attach(*this) : nullptr),
       shows_opfn_bit_(extension != nullptr && extension->ShowsOpfnBit()) {}
@@ -59,15 +62,6 @@ void Connection::Stop() {
   if (extension != nullptr) extension->Stop();
   requester.Stop();
   responder.Stop();
-}
-
-Duration Connection::LengthOf(uint8_t timeout) const {
-  return std::max(AckTimeoutOf(timeout), qp.env.config.min_ack_timeout);
-}
-
-// RC-35
-void Connection::RestartRetryTimer(Timer& timer) const {
-  if (qp.attributes.timeout != 0) timer.Start(LengthOf(qp.attributes.timeout));
 }
 
 void Connection::QueryPsns(QpAttributes& attributes) const {

@@ -9,8 +9,8 @@ namespace softrvt::rvt {
 // The reliable-connection service of one QP: a requester, a responder, and perhaps an extension.
 class Connection final : public Service {
  public:
-  Connection(Qp& owner, std::shared_ptr<Budget> shared_window, Budget& device_sink_budget,
-             Extension* device_extension);
+  Connection(Qp& owner, std::shared_ptr<Window> to_peer, std::shared_ptr<Window> from_peer,
+             Budget& device_sink_budget, Extension* device_extension);
 
   Reception Receive(const Packet& packet, const IncomingPacket& raw, bool first_of_batch) override;
   bool Build(PacketWriter& writer) override;
@@ -29,12 +29,12 @@ class Connection final : public Service {
   void Send(PacketWriter& writer, const PacketTag& tag) const {
     writer.Finish(qp.attributes.route, tag);
   }
-  Duration LengthOf(uint8_t timeout) const;  // of that attribute, unless it is 0 (RC-34)
-  void RestartRetryTimer(Timer& timer) const;
 
   Qp& qp;
-  const std::shared_ptr<Budget> window;
+  const std::shared_ptr<Window> window;
+  const std::shared_ptr<Window> inbound_window;
   Budget& sink_budget;
+  AdaptiveRecovery adaptive;
   Requester requester;
   Responder responder;
   const std::unique_ptr<QpExtension> extension;

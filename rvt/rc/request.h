@@ -38,6 +38,7 @@ struct Plan {
   Request::Kind kind = Request::Kind::kMessage;
   uint32_t bytes_per_request = kMaxMessageBytes;
   uint32_t bytes_per_psn = 0;
+  uint32_t grain = 0;  // after a loss a READ is cut smaller, at multiples of this (RC-98)
 };
 
 // Why the next request cannot go yet.

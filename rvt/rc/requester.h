@@ -1,7 +1,8 @@
 #pragma once
 
-#include "rvt/core/budget.h"
+#include "rvt/core/inbound.h"
 #include "rvt/rc/request.h"
+#include "rvt/rc/retry_timer.h"
 
 namespace softrvt::rvt {
 
@@ -15,13 +16,16 @@ class Connection;
 // Only s_psn moves back, on a retry. s_cur is the request that holds it.
 class Requester {
  public:
-  Requester(Connection& connection, Budget& window, Budget& sink_budget);
+  explicit Requester(Connection& connection);
 
   void Start(uint32_t first_psn);
   void Stop();
   void OnPosted();
   bool Build(PacketWriter& writer);
-  void OnNothingToSend() { waiter_.Decline(); }
+  void OnNothingToSend() {
+    waiter_.Decline();
+    inbound_.Decline();
+  }
   void Receive(const Packet& response);
 
   Psn s_next_psn() const { return s_next_psn_; }
@@ -50,7 +54,9 @@ class Requester {
   // Bytes of a budget, held until the response for `psn` is in.
   struct Charge {
     Psn psn;
-    Lease lease;
+    Lease lease;  // of either window
+    Lease sink;
+    Time sent;  // kNever if its response would not measure the round trip
   };
 
   // requester_send.cc
@@ -58,6 +64,7 @@ class Requester {
   bool StartWqe();
   Plan PlanFor(const Wqe& wqe) const;
   void Enqueue(const Request& planned, bool consumes_receive);
+  uint32_t NextRequestLength(const Wqe& wqe) const;
   bool OpenBurst(const Request& request);
   bool StartsRun(const Request& request) const;
   bool BuildRun(PacketWriter& writer, const Request& request);  // moves s_psn_ on
@@ -74,21 +81,25 @@ class Requester {
   void SeekCurrent();
   void OnAckTimeout();
   bool SpendRetry();
-  void RestartAckTimer();
+  void OnProbeDue();
+  void Rewind();
+  void SendOldestAlone();
+  void ReleaseCharges();
+  Window& WindowOf(const Request& request) const;
   const Request& awaited() const { return RequestAt(s_last_psn_ + 1); }
 
   Connection& connection_;
   Qp& qp_;
-  Budget& window_;
-  Budget& sink_budget_;
+  Window& window_;
 
   Ring<Request> requests_;  // from s_acked on
   Ring<Request>::Index s_cur_ = 0;
   Psn s_last_psn_{-1};
   Psn s_psn_;
   Psn s_next_psn_;
-  Psn unsent_psn_;  // the first that has never been transmitted
-  Psn burst_end_;   // the packets before it are paid for, and the last of them has AckReq
+  Psn unsent_psn_;      // the first that has never been transmitted
+  Psn burst_end_;       // the packets before it are paid for, and the last of them has AckReq
+  Psn in_doubt_until_;  // an earlier copy of the packets before it may yet be answered
 
   Plan plan_;                        // of the newest started WQE
   std::optional<uint32_t> planned_;  // its bytes in requests so far, until all are
@@ -109,7 +120,8 @@ class Requester {
 
   Ring<Charge> charges_;
   Waiter waiter_;
-  Timer ack_timer_;
+  InboundWaiter inbound_;
+  RetryTimer ack_timer_;
   Timer rnr_timer_;
 };
 

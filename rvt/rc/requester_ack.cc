@@ -64,7 +64,7 @@ void Requester::OnNak(Psn psn, const Aeth& aeth) {
   if (!SpendRetry()) return;  // RC-39
   if (std::exchange(last_gap_, psn) != psn) ++s_retry_;
   qp_.Note(Mark::kSequenceNakRetry);
-  window_.OnLoss();
+  WindowOf(awaited()).OnLoss();
   Resend();
 }
 
@@ -88,7 +88,7 @@ void Requester::OnRnrNak(uint8_t timer_code) {
   s_retry_ = qp_.attributes.retry_count;  // the peer has answered, so it is there
   Resend();
   rnr_timer_.Start(RnrDelayOf(timer_code));
-  if (qp_.env.Planted(Mutant::kTimerRunsDuringRnr)) RestartAckTimer();
+  if (qp_.env.Planted(Mutant::kTimerRunsDuringRnr)) ack_timer_.Restart();
 }
 
 // RC-28, RC-73, RC-74
@@ -134,10 +134,7 @@ void Requester::Advance(Psn acknowledged) {
   s_last_psn_ = acknowledged;
   probe_next_ = probe_sent_ = dormant_ = peer_not_ready_ = false;
   s_rnr_retry_ = qp_.attributes.rnr_retry;
-  for (; !charges_.empty() && charges_.front().psn <= acknowledged; charges_.PopFront()) {
-    const Lease& lease = charges_.front().lease;
-    if (lease.is_from(window_)) window_.OnDelivered(lease.units());
-  }
+  ReleaseCharges();
   if (s_psn_ <= acknowledged) {  // RC-29
     s_psn_ = acknowledged + 1;
     burst_end_ = std::max(burst_end_, s_psn_);
@@ -148,6 +145,22 @@ void Requester::Advance(Psn acknowledged) {
     DoRcCompletion();
   }
   OnPeerProgress();
+}
+
+void Requester::ReleaseCharges() {
+  Time sent = kNever;
+  for (; !charges_.empty() && charges_.front().psn <= s_last_psn_; charges_.PopFront()) {
+    const Charge& charge = charges_.front();
+    if (charge.lease.is_from(window_)) {
+      window_.OnDelivered(charge.lease.units());
+    } else {
+      inbound_.OnDelivered(charge.lease);
+    }
+    sent = charge.sent;
+  }
+  if (connection_.adaptive.enabled() && sent != kNever) {
+    connection_.adaptive.OnRoundTrip(qp_.env.clock.now() - sent);
+  }
 }
 
 void Requester::SeekCurrent() {
@@ -163,6 +176,7 @@ void Requester::DoRcCompletion() {
 
 void Requester::OnPeerProgress() {
   s_retry_ = qp_.attributes.retry_count;
+  connection_.adaptive.OnProgress();
   OnReplay();
 }
 
@@ -170,14 +184,16 @@ void Requester::OnPeerProgress() {
 void Requester::OnReplay() {
   awaiting_replay_ = false;
   if (s_psn_ > s_last_psn_ + 1) {
-    RestartAckTimer();
+    ack_timer_.Restart();
   } else {
     ack_timer_.Stop();
   }
   qp_.Wake();
 }
 
-void Requester::RestartAckTimer() { connection_.RestartRetryTimer(ack_timer_); }
+Window& Requester::WindowOf(const Request& request) const {
+  return request.is_read() ? *connection_.inbound_window : window_;
+}
 
 // RC-43
 void Requester::UpdateCredits(const Aeth& aeth) {
@@ -192,6 +208,7 @@ void Requester::UpdateCredits(const Aeth& aeth) {
 void Requester::ImplicitNak() {
   if (awaiting_replay_ || !SpendRetry()) return;
   qp_.Note(Mark::kImplicitNakRetry);
+  if (awaited().is_read()) connection_.inbound_window->OnLoss();
   Resend();
   awaiting_replay_ = true;
 }
@@ -203,8 +220,22 @@ void Requester::OnAckTimeout() {
   const bool watched = connection_.extension != nullptr && connection_.extension->WatchesPeer();
   if (!watched && !qp_.env.config.never_give_up && !SpendRetry()) return;
   qp_.Note(Mark::kAckTimeout);
-  if (!watched) window_.OnLoss();
-  Resend();
+  if (!watched) WindowOf(awaited()).OnLoss();
+  SendOldestAlone();
+}
+
+// RC-101
+void Requester::OnProbeDue() {
+  if (connection_.extension != nullptr && connection_.extension->WatchesPeer()) return;
+  qp_.Note(Mark::kProbe);
+  connection_.adaptive.OnProbe();
+  WindowOf(awaited()).OnProbe();
+  SendOldestAlone();
+}
+
+void Requester::SendOldestAlone() {
+  Rewind();
+  in_doubt_until_ = unsent_psn_;
   probe_next_ = true;
   awaiting_replay_ = awaited().kind != Kind::kMessage;  // the gap has had its retry (RC-27)
 }
@@ -232,6 +263,12 @@ bool Requester::SpendRetry() {
 // RC-31. What was in flight counts as lost, so it leaves the window, and no timer runs until a
 // packet has been sent again.
 void Requester::Resend() {
+  Rewind();
+  in_doubt_until_ = s_psn_;
+  ack_timer_.Stop();
+}
+
+void Requester::Rewind() {
   s_psn_ = burst_end_ = s_last_psn_ + 1;
   s_cur_ = requests_.first();
   SeekCurrent();
@@ -241,7 +278,6 @@ void Requester::Resend() {
   }
   probe_next_ = probe_sent_ = dormant_ = false;
   charges_.Clear();
-  ack_timer_.Stop();
   qp_.Wake();
 }
 

@@ -10,16 +10,18 @@ namespace {
 using Kind = Request::Kind;
 
 constexpr int64_t kPacketsPerAck = 16;  // RC-16
+constexpr uint32_t kReadsPerWindow = 4;
 
 }  // namespace
 
-Requester::Requester(Connection& connection, Budget& window, Budget& sink_budget)
+Requester::Requester(Connection& connection)
     : connection_(connection),
       qp_(connection.qp),
-      window_(window),
-      sink_budget_(sink_budget),
+      window_(*connection.window),
       waiter_([this] { qp_.Wake(); }),
-      ack_timer_(qp_.env.clock, [this] { OnAckTimeout(); }),
+      inbound_(*connection.inbound_window, connection.sink_budget, [this] { qp_.Wake(); }),
+      ack_timer_(
+          qp_, connection.adaptive, [this] { OnAckTimeout(); }, [this] { OnProbeDue(); }),
       rnr_timer_(qp_.env.clock, [this] {
         qp_.NoteExpiry(TimerKind::kRnr);
         qp_.Wake();
@@ -36,6 +38,7 @@ void Requester::Stop() {
   ack_timer_.Stop();
   rnr_timer_.Stop();
   waiter_.Cancel();
+  inbound_.Cancel();
   charges_.Clear();
   requests_.Clear();
 }
@@ -84,7 +87,7 @@ bool Requester::Build(PacketWriter& writer) {
   s_psn_ = request.kind == Kind::kMessage ? s_psn_ + 1 : request.lpsn + 1;
   unsent_psn_ = std::max(unsent_psn_, s_psn_);
   if (s_psn_ > request.lpsn) ++s_cur_;
-  if (s_psn_ == burst_end_ && !ack_timer_.running()) RestartAckTimer();
+  if (s_psn_ == burst_end_) ack_timer_.OnAnswerDue();
   probe_sent_ = std::exchange(probe_next_, false);
   return true;
 }
@@ -102,7 +105,7 @@ bool Requester::StartRequest() {
 
   const SendQueue::Index index = qp_.sends.s_tail() - 1;
   const Wqe& wqe = qp_.sends[index];
-  const uint32_t length = std::min(plan_.bytes_per_request, wqe.length - *planned_);
+  const uint32_t length = NextRequestLength(wqe);
   const Request request{.kind = plan_.kind,
                         .ends_wqe = *planned_ + length == wqe.length,
                         .wqe = index,
@@ -118,6 +121,17 @@ bool Requester::StartRequest() {
   planned_ = request.ends_wqe ? std::nullopt : std::optional(*planned_ + length);
   Enqueue(request, ConsumesReceive(wqe.operation()));
   return true;
+}
+
+// RC-98. The peer answers a READ request at full rate, so only its size can limit what is in
+// flight.
+uint32_t Requester::NextRequestLength(const Wqe& wqe) const {
+  const uint32_t length = std::min(plan_.bytes_per_request, wqe.length - *planned_);
+  const Window& window = *connection_.inbound_window;
+  if (plan_.grain == 0 || !window.reduced()) return length;
+  const uint32_t requests = std::clamp<uint32_t>(qp_.attributes.max_rd_atomic, 1, kReadsPerWindow);
+  const uint32_t packets = window.limit() / requests / Budget::CostOf(qp_.attributes.mtu, 1);
+  return std::min(length, std::max(packets * qp_.attributes.mtu / plan_.grain, 1U) * plan_.grain);
 }
 
 bool Requester::StartWqe() {
@@ -148,8 +162,10 @@ Plan Requester::PlanFor(const Wqe& wqe) const {
   if (IsMessage(wqe.operation())) return {.kind = Kind::kMessage, .bytes_per_psn = mtu};
   if (wqe.operation() != Operation::kRead) return {.kind = Kind::kAtomic, .bytes_per_psn = mtu};
   // Several requests fit the budget, so that the next is on its way while one is answered (RC-96).
-  const uint32_t packets = std::max(sink_budget_.limit() / 4 / Budget::CostOf(mtu, 1), 1U);
-  return {.kind = Kind::kRead, .bytes_per_request = packets * mtu, .bytes_per_psn = mtu};
+  const uint32_t packets =
+      std::max(connection_.sink_budget.limit() / kReadsPerWindow / Budget::CostOf(mtu, 1), 1U);
+  return {
+      .kind = Kind::kRead, .bytes_per_request = packets * mtu, .bytes_per_psn = mtu, .grain = mtu};
 }
 
 // RC-10, RC-43
@@ -185,10 +201,20 @@ bool Requester::OpenBurst(const Request& request) {
     cost = Budget::CostOf(bytes, end - s_psn_);
   }
 
-  Budget& budget = request.is_read() ? sink_budget_ : window_;
-  Lease lease = probe_next_ ? budget.TakeRegardless(cost) : budget.Take(waiter_, cost);
-  if (!lease) return false;
-  charges_.Push({frees, std::move(lease)});
+  // A sink may rightly be slow to answer a TID WRITE's REQ.
+  const bool measures = frees >= in_doubt_until_ && request.kind != Kind::kExtensionWrite;
+  Charge charge{.psn = frees, .sent = measures ? qp_.env.clock.now() : kNever};
+  if (probe_next_) {
+    charge.lease = WindowOf(request).TakeRegardless(cost);
+  } else if (request.is_read()) {
+    InboundLease inbound = inbound_.Take(cost);
+    charge.lease = std::move(inbound.window);
+    charge.sink = std::move(inbound.sink);
+  } else {
+    charge.lease = window_.Take(waiter_, cost);
+  }
+  if (!charge.lease) return false;
+  charges_.Push(std::move(charge));
   burst_end_ = end;
   return true;
 }

@@ -8,7 +8,8 @@ namespace {
 
 constexpr size_t kBatchBytes = 64 << 10;
 
-rvt::Config WithMutant(rvt::Config config, rvt::Mutant mutant) {
+rvt::Config Completed(rvt::Config config, const Scenario& scenario, rvt::Mutant mutant) {
+  config.recovery = scenario.recovery;
   config.mutant = mutant;
   return config;
 }
@@ -27,7 +28,7 @@ Node::Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, L
       memory_(ledger),
       auditor_(ledger, memory_, index),
       tid_(spec_.tid),
-      engine_(WithMutant(spec_.engine, mutant), *this, tid_.extension()),
+      engine_(Completed(spec_.engine, scenario, mutant), *this, tid_.extension()),
       batch_(kBatchBytes, spec_.batch) {
   using enum rvt::Topic;
   engine_.Subscribe(auditor_, {kWork, kQps, kMemory, kRecovery, kProblems});

@@ -170,7 +170,8 @@ std::vector<Field> After(Between& between, std::vector<Field> fields) {
 
 std::vector<Field> FieldsOf(Scenario& scenario) {
   return {Text("description", scenario.description, "text", [](char) { return true; }),
-          Count("seed", scenario.seed, 0, UINT64_MAX)};
+          Count("seed", scenario.seed, 0, UINT64_MAX),
+          Choice("recovery", scenario.recovery, {"classic", "adaptive"})};
 }
 
 std::vector<Field> FieldsOf(HostSpec& host) {

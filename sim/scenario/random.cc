@@ -44,6 +44,7 @@ class Generator {
     if (random_.Chance(0.92)) AddFaults();
     if (random_.Chance(0.05)) AddLastingFault();
     if (random_.Chance(0.08)) AddPartition();
+    if (random_.Chance(0.3)) scenario_.recovery = rvt::Recovery::kAdaptive;
     return std::move(scenario_);
   }
 

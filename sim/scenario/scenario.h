@@ -149,6 +149,7 @@ struct PartitionSpec {
 struct Scenario {
   std::string description;
   uint64_t seed = 1;
+  rvt::Recovery recovery = rvt::Recovery::kClassic;  // of every host
   std::vector<HostSpec> hosts;
   std::vector<PairSpec> pairs;
   std::vector<WorkSpec> work;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rvt/wire/header.h"
 #include "sim/scenario/fields.h"
 #include "sim/search/packet_log.h"
 
@@ -12,6 +13,7 @@ namespace {
 constexpr uint64_t kPacketAllowance = 4'000'000;
 constexpr uint64_t kPacketsPerRun = 50;  // what setting one up costs
 constexpr int kSeedsPerCandidate = 12;
+constexpr uint32_t kNearTheWrap = 1000;
 
 // The ordinals by which a rule names a packet.
 net::Rule RuleFor(const PacketLog::Entry& entry) {
@@ -82,6 +84,22 @@ class Shrinker {
     return false;
   }
 
+  // With one request fewer, the PSNs may have to start later to wrap where they did.
+  bool TryLaterPsns(const Scenario& candidate) {
+    if (candidate.work.size() == best_.work.size()) return false;
+    for (const auto first : {&PairSpec::psn, &PairSpec::peer_psn}) {
+      Scenario moved = candidate;
+      bool any = false;
+      for (PairSpec& pair : moved.pairs) {
+        if (pair.*first == rvt::kMask24 || rvt::kMask24 - pair.*first > kNearTheWrap) continue;
+        ++(pair.*first);
+        any = true;
+      }
+      if (any && Try(moved)) return true;
+    }
+    return false;
+  }
+
   // Removes runs of a list's items, from long runs down to single ones.
   template <typename List>
   bool Remove(List list_of) {
@@ -91,7 +109,8 @@ class Shrinker {
         Scenario candidate = best_;
         auto& list = list_of(candidate);
         list.erase(list.begin() + (end - std::min(end, run)), list.begin() + end);
-        removed |= Try(candidate) || (run == 1 && TryRenumbered(candidate));
+        removed |=
+            Try(candidate) || (run == 1 && (TryRenumbered(candidate) || TryLaterPsns(candidate)));
       }
     }
     return removed;
@@ -167,7 +186,8 @@ class Shrinker {
   }
 
   bool Simplify() {
-    bool changed = false;
+    bool changed = best_.recovery != rvt::Recovery::kClassic &&
+                   TryEdit([](Scenario& s) { s.recovery = rvt::Recovery::kClassic; });
     for (size_t i = 0; i < best_.hosts.size(); ++i) {
       changed |= Reset([i](Scenario& s) -> auto& { return s.hosts[i]; });
       changed |= Reset([i](Scenario& s) -> auto& { return s.hosts[i].tid; });
