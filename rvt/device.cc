@@ -124,7 +124,7 @@ void Device::Transmit(PacketBatch& batch) {
     }
     if (ready.empty()) return;
     Qp& qp = ready.front();
-    qp.LeaveLine();
+    qp.Unlink();
     while (qp.takes_packets() && qp.service().Build(writer)) {
       if (!batch.full()) continue;
       qp.Wake();

@@ -25,6 +25,7 @@ class TidQp final : public rvt::QpExtension {
 
   rvt::Reception Receive(const rvt::Packet& vendor_packet) override {
     const std::optional<Packet> parsed = ParsePacket(vendor_packet);
+    SOFTRVT_INVARIANT(parsed.has_value());
     const Packet& packet = *parsed;
     const Header& header = packet.header;
     if (header.version != 1 || header.jkey != kJkey) return rvt::DropCause::kStaleTid;

@@ -45,6 +45,7 @@ Flow::Shortage Flow::Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_
     segment.entries.Add(resources.entries.Draw(segment.entry_lease, segment.entries.size()),
                         bytes / peer_.config().page_bytes);
   }
+  SOFTRVT_INVARIANT(segment.fits_its_generation());
   next_sequence_ += packets;
   return Shortage::kNone;
 }
@@ -80,6 +81,7 @@ void Flow::UnmapOldest() {
 
 void Flow::Release() {
   if (!lease_) return;
+  SOFTRVT_INVARIANT(segments_.empty());
   peer_.resources.flows.PutBack(lease_, index_);
   lease_ = {};
   generation_ = generation_.Next();

@@ -35,7 +35,7 @@ class Flow {
   FlowPsn expected() const { return segments_.front().PsnOf(segments_.front().received); }
   rvt::Waiter& waiter() { return waiter_; }
 
-  // For want of a flow or entries the QP joins their line, and is woken when it is served.
+  // For want of a flow or entries the QP joins their queue, and is woken when it is served.
   Shortage Map(rvt::Psn psn, uint64_t source, uint32_t offset, uint32_t length);
   Arrival Check(const Packet& data) const;
   void OnProgress();  // the peer is filling the oldest segment

@@ -14,8 +14,10 @@ bool ReadSink::Admit(const rvt::Request& request) {
 
 // TID-72. A retry from the start would never end on a link whose queue is shorter than a segment.
 void ReadSink::BuildRequest(rvt::PacketWriter& writer, const rvt::Request& request, bool again) {
-  const Flow::Mapping& segment =
-      *flow_.segments().Find([&](const Segment& s) { return s.psn == request.psn; });
+  const Flow::Mapping* found =
+      flow_.segments().Find([&](const Segment& s) { return s.psn == request.psn; });
+  SOFTRVT_INVARIANT(found != nullptr);
+  const Flow::Mapping& segment = *found;
   Header header = peer_.NewHeader(Opcode::kReadRequest, (request.psn + segment.received).wire());
   header.ack_request = true;
   header.reth = RethFrom(peer_.qp.sends[request.wqe], request, request.psn);

@@ -21,12 +21,15 @@ class NumberPool final : public rvt::Budget {
 
   uint16_t Draw(const rvt::Lease& lease, uint16_t unit) {
     if (lease.written_off()) return unit;
+    SOFTRVT_INVARIANT(!free_.empty());
     const uint16_t number = free_.back();
     free_.pop_back();
     return number;
   }
   void PutBack(const rvt::Lease& lease, uint16_t number) {
-    if (!lease.written_off()) free_.push_back(number);
+    if (lease.written_off()) return;
+    SOFTRVT_INVARIANT(number < limit() && free_.size() < limit());
+    free_.push_back(number);
   }
 
  private:

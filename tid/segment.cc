@@ -1,5 +1,6 @@
 #include "tid/segment.h"
 
+#include "rvt/invariant.h"
 #include "rvt/wire/bytes.h"
 
 namespace softrvt::tid {
@@ -27,6 +28,7 @@ void TidList::Store(uint8_t* to) const {
 
 void TidList::Add(uint16_t tid, uint32_t pages) {
   constexpr uint32_t kBothSlots = 3;
+  SOFTRVT_INVARIANT(count_ < kMaxEntries && pages <= kMaxEntryPages);
   entries_[count_++] = uint32_t{tid} << 22 | kBothSlots << 20 | pages;
 }
 
@@ -34,6 +36,7 @@ Placement TidList::PlacementOf(uint32_t offset, uint32_t page_bytes) const {
   size_t i = 0;
   for (; offset >= PagesOf(entries_[i]) * page_bytes; ++i)
     offset -= PagesOf(entries_[i]) * page_bytes;
+  SOFTRVT_INVARIANT(i < count_);
   return {TidAt(i), static_cast<uint8_t>(entries_[i] >> 20 & 3), offset};
 }
 

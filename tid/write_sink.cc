@@ -25,13 +25,14 @@ WriteSink::WriteSink(Peer& peer)
     : peer_(peer),
       responder_(peer.connection.responder),
       flow_(peer),
+      acker_(peer, flow_),
       budget_waiter_(*peer.connection.inbound_window, peer.connection.sink_budget,
                      [this] { peer_.qp.Wake(); }),
-      silence_timer_(peer.qp.env.clock,
-                     [this] {
-                       silent_too_long_ = true;
-                       peer_.qp.Wake();
-                     }),
+      keepalive_timer_(peer.qp.env.clock,
+                       [this] {
+                         keepalive_ = Keepalive::kDue;
+                         peer_.qp.Wake();
+                       }),
       resource_timer_(peer.qp.env.clock, [this] { OnResourceTimeout(); }) {}
 
 rvt::AckEntry& WriteSink::EntryOf(rvt::AckQueue::Index index) const {
@@ -70,7 +71,7 @@ void WriteSink::Accept(const Header& header) {
   const uint32_t segments = rvt::PacketsFor(reth.length, peer_.local_segment_bytes());
   writes_.Push(
       {responder_.Accept(std::move(entry), segments), psn, psn + segments - 1, reth.length, psn});
-  owes_word_ = true;
+  ArmKeepalive();
   MapSegments(/*may_park=*/true);
 }
 
@@ -86,7 +87,7 @@ void WriteSink::OnDuplicate(Psn psn) {
       flow_.segments().empty() ? writes_.front().unmapped : flow_.segments().front().psn;
   const Psn next = EntryOf(write->entry).next_psn;
   responder_.Replay(write->entry, std::min(next, std::max(psn, unfinished)));
-  owes_word_ = true;
+  ArmKeepalive();
   MapSegments(/*may_park=*/true);
 }
 
@@ -134,15 +135,18 @@ bool WriteSink::Grant(Flow::Mapping& segment) {
   return static_cast<bool>(segment.budget);
 }
 
+void WriteSink::ArmKeepalive() {
+  if (keepalive_ == Keepalive::kUnneeded) keepalive_ = Keepalive::kArmed;
+}
+
 // TID-102. With no segment advertised, nothing else tells the requester that we are alive.
-bool WriteSink::BuildSignOfLife(rvt::PacketWriter& writer, Psn psn) {
-  if (has_advertised() || !owes_word_ || peer_.remote.timeout == 0) return false;
-  if (!std::exchange(silent_too_long_, false)) {
-    if (!silence_timer_.running())
-      silence_timer_.Start(rvt::AckTimeoutOf(peer_.remote.timeout) / 2);
-    return false;
+bool WriteSink::BuildKeepalive(rvt::PacketWriter& writer, Psn psn) {
+  if (has_advertised() || peer_.remote.timeout == 0) return false;
+  if (keepalive_ == Keepalive::kArmed && !keepalive_timer_.running()) {
+    keepalive_timer_.Start(rvt::AckTimeoutOf(peer_.remote.timeout) / 2);
   }
-  owes_word_ = false;
+  if (keepalive_ != Keepalive::kDue) return false;
+  keepalive_ = Keepalive::kUnneeded;
   responder_.BuildAck(writer, psn,
                       {rvt::Aeth::RnrSyndrome(kBriefRnrCode), responder_.CurrentAeth().msn});
   return true;
@@ -158,9 +162,9 @@ bool WriteSink::BuildResponse(rvt::PacketWriter& writer, rvt::AckQueue::Index in
   }
   Flow::Mapping* segment =
       flow_.segments().Find([&](const Segment& s) { return s.psn == entry.next_psn; });
-  if (segment == nullptr || !Grant(*segment)) return BuildSignOfLife(writer, entry.next_psn);
-  silence_timer_.Stop();
-  silent_too_long_ = false;
+  if (segment == nullptr || !Grant(*segment)) return BuildKeepalive(writer, entry.next_psn);
+  keepalive_timer_.Stop();
+  if (keepalive_ == Keepalive::kDue) keepalive_ = Keepalive::kArmed;
 
   Header header = peer_.NewHeader(Opcode::kWriteResponse, segment->psn.wire());
   header.aeth = responder_.CurrentAeth();
@@ -180,16 +184,12 @@ bool WriteSink::BuildResponse(rvt::PacketWriter& writer, rvt::AckQueue::Index in
 rvt::Reception WriteSink::OnData(const Packet& packet) {
   const Flow::Arrival arrival = has_advertised() ? flow_.Check(packet) : Flow::Arrival::kUnknown;
   if (arrival == Flow::Arrival::kAhead || arrival == Flow::Arrival::kOtherGeneration) {
-    if (!std::exchange(nak_sent_, true)) {
-      nak_due_ = true;
-      RestartResourceTimer();
-      peer_.qp.Wake();
-    }
+    if (acker_.OnGap()) RestartResourceTimer();
     return arrival == Flow::Arrival::kAhead ? rvt::Reception() : rvt::DropCause::kStaleTid;
   }
   const bool asks_within_segment = packet.header.ack_request && packet.header.suppress_header;
   if (arrival == Flow::Arrival::kBehind) {
-    if (asks_within_segment) AcknowledgePart();
+    if (asks_within_segment) acker_.OnAckRequest();
     return std::nullopt;
   }
   if (arrival == Flow::Arrival::kUnknown) {
@@ -218,37 +218,23 @@ rvt::Reception WriteSink::OnData(const Packet& packet) {
     Refuse(rvt::NakCode::kAccess);
     return std::nullopt;
   }
-  last_received_ = flow_.expected();
+  acker_.OnPacketPlaced(flow_.expected());
   ++segment.received;
-  nak_due_ = nak_sent_ = resync_answer_due_ = false;
-  resync_generation_.reset();
   if (ends_segment) {
     FinishSegment();
   } else if (asks_within_segment) {
     flow_.OnProgress();
     budget_waiter_.OnProgress();
-    RestartResourceTimer(parked_ ? rvt::RnrDelayOf(0) : rvt::Duration());
-    AcknowledgePart();
+    RestartResourceTimer(RnrAllowance());
+    acker_.OnAckRequest();
   }
   return std::nullopt;
-}
-
-// TID-108
-void WriteSink::AcknowledgePart() {
-  const Flow::Mapping& segment = flow_.segments().front();
-  if (segment.received > segment.resync_npkts) {
-    part_ = {*last_received_, segment.psn};
-  } else {
-    ack_due_ = finished_.has_value();
-  }
-  peer_.qp.Wake();
 }
 
 // TID-104. The requester is past this segment's IB PSN, so an ordinary NAK would be ignored.
 void WriteSink::Refuse(rvt::NakCode code) {
   rvt::PacketWriter writer = peer_.qp.PartingWriter();
-  Send(writer, PacketKind::kTidNak, flow_.expected(),
-       {flow_.expected(), flow_.segments().front().psn}, code);
+  acker_.BuildNak(writer, code);
   peer_.qp.Raise(code == rvt::NakCode::kAccess ? rvt::AsyncEvent::kQpAccessError
                                                : rvt::AsyncEvent::kQpRequestError);
   peer_.qp.FailReceives(rvt::WcStatus::kFlushed);
@@ -256,10 +242,10 @@ void WriteSink::Refuse(rvt::NakCode code) {
 
 void WriteSink::FinishSegment() {
   const Psn psn = flow_.segments().front().psn;
-  finished_ = {*last_received_, psn};
-  ack_due_ = owes_word_ = true;
+  SOFTRVT_INVARIANT(flow_.segments().front().source == writes_.front().entry);
+  acker_.OnSegmentFinished();
+  ArmKeepalive();
   peer_.qp.Note(Mark::kTidWriteSegmentReceived);
-  part_.reset();
   budget_waiter_.OnDelivered(flow_.segments().front().budget.window);
   flow_.OnProgress();
   flow_.UnmapOldest();
@@ -267,13 +253,14 @@ void WriteSink::FinishSegment() {
   entry.next_psn = std::max(entry.next_psn, psn + 1);  // TID-52
   if (psn == entry.lpsn) {
     writes_.PopFront();
+    SOFTRVT_INVARIANT(entry.unfinished);
     if (writes_.empty()) flow_.Release();
     // TID-86, TID-87: every byte is in place, and no entry maps the region any more.
     entry.unfinished = entry.due = false;
     entry.mr.Release();
   }
   if (has_advertised() || parked_) {
-    RestartResourceTimer(parked_ ? rvt::RnrDelayOf(0) : rvt::Duration());
+    RestartResourceTimer(RnrAllowance());
   } else {
     resource_timer_.Stop();
   }
@@ -286,68 +273,14 @@ void WriteSink::OnResync(const Header& header) {
   const FlowPsn psn(header.psn);
   const Generation wanted = (psn + 1).generation();
   if (psn.sequence() != FlowPsn::kResyncSequence) return;
-  if (resync_generation_ != wanted) {
-    const bool unused = !last_received_ || last_received_->generation() != wanted;
-    const bool current = wanted == flow_.generation() && unused;
-    const bool next = wanted == flow_.generation().Next() && !writes_.empty();
-    if ((!current && !next) || (!finished_ && flow_.segments().empty())) return;
-    resync_answer_ = AnswerFor(wanted);
-    resync_generation_ = wanted;
+  if (!acker_.HasAdopted(wanted)) {
+    if (!acker_.MayAdopt(wanted, !writes_.empty())) return;
+    acker_.Adopt(wanted);
     flow_.Resync(wanted);
-    nak_due_ = nak_sent_ = false;
     MapSegments(/*may_park=*/false);  // renumbering may have lifted a sync point
   }
-  resync_answer_due_ = true;
-  ack_due_ = false;
-  part_.reset();
-  if (resource_timer_.running())
-    RestartResourceTimer(parked_ ? rvt::RnrDelayOf(0) : rvt::Duration());
-  peer_.qp.Wake();
-}
-
-WriteSink::Progress WriteSink::AnswerFor(Generation wanted) const {
-  const bool saw_packets = last_received_ && last_received_->generation().Next() == wanted;
-  return {saw_packets ? *last_received_ : FlowPsn::JustBefore(wanted.Previous()),
-          flow_.segments().empty() ? finished_->psn : flow_.segments().front().psn};
-}
-
-// TID-40
-bool WriteSink::BuildAck(rvt::PacketWriter& writer) {
-  if (std::exchange(resync_answer_due_, false)) {
-    Send(writer, PacketKind::kTidResyncAck, FlowPsn::JustBefore(*resync_generation_),
-         resync_answer_);
-  } else if (std::exchange(ack_due_, false)) {
-    Send(writer, PacketKind::kTidAck, finished_->flow_psn, *finished_);
-  } else if (const std::optional<Progress> part = std::exchange(part_, std::nullopt)) {
-    Send(writer, PacketKind::kTidAck, part->flow_psn, *part);
-  } else if (std::exchange(nak_due_, false)) {
-    Send(writer, PacketKind::kTidNak, flow_.expected(),
-         {flow_.expected(), flow_.segments().front().psn}, rvt::NakCode::kSequence);
-  } else {
-    return false;
-  }
-  return true;
-}
-
-void WriteSink::Send(rvt::PacketWriter& writer, PacketKind kind, FlowPsn psn, Progress progress,
-                     std::optional<rvt::NakCode> nak) {
-  Header header = peer_.NewHeader(Opcode::kAck, psn.wire());
-  header.aeth = responder_.CurrentAeth();
-  if (nak) header.aeth.syndrome = rvt::Raw(*nak);
-  if (kind == PacketKind::kTidResyncAck) header.flow_psn = progress.flow_psn;
-  header.verbs_psn = progress.psn.wire();
-  header.flow_qp = flow_.flow_qp();
-  peer_.Begin(writer, header, 0);
-  peer_.connection.Send(writer, peer_.qp.TagControl(kind));
-}
-
-// RC-97. A requester whose RESYNC was lost takes nothing but its answer (TID-62), so that goes too.
-void WriteSink::SayFarewell(rvt::PacketWriter& writer) {
-  if (!finished_) return;
-  Send(writer, PacketKind::kTidAck, finished_->flow_psn, *finished_);
-  if (!writes_.empty()) return;
-  const Generation next = finished_->flow_psn.generation().Next();
-  Send(writer, PacketKind::kTidResyncAck, FlowPsn::JustBefore(next), *finished_);
+  acker_.AnswerResync();
+  if (resource_timer_.running()) RestartResourceTimer(RnrAllowance());
 }
 
 // TID-66, TID-67
@@ -375,13 +308,12 @@ void WriteSink::OnResourceTimeout() {
 void WriteSink::OnNothingToSend() { budget_waiter_.Decline(); }
 
 void WriteSink::Stop() {
-  silence_timer_.Stop();
+  keepalive_timer_.Stop();
   resource_timer_.Stop();
   budget_waiter_.Cancel();
   flow_.Clear();
   writes_.Clear();
-  ack_due_ = nak_due_ = resync_answer_due_ = false;
-  part_.reset();
+  acker_.Stop();
 }
 
 std::string WriteSink::DescribeWait() const {

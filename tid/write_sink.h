@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tid/flow.h"
+#include "tid/write_acker.h"
 
 namespace softrvt::tid {
 
@@ -15,11 +16,11 @@ class WriteSink {
   rvt::Reception OnData(const Packet& packet);
   void OnResync(const Header& header);
 
-  bool BuildAck(rvt::PacketWriter& writer);
+  bool BuildAck(rvt::PacketWriter& writer) { return acker_.Build(writer); }
   bool BuildResponse(rvt::PacketWriter& writer, rvt::AckQueue::Index index);
   void ClaimResources();  // those that were set aside while it waited
   void OnNothingToSend();
-  void SayFarewell(rvt::PacketWriter& writer);
+  void SayFarewell(rvt::PacketWriter& writer) { acker_.SayFarewell(writer, !writes_.empty()); }
   void Stop();
   std::string DescribeWait() const;
 
@@ -32,52 +33,36 @@ class WriteSink {
     rvt::Psn unmapped;  // the first segment that is
   };
 
-  // What a TID ACK says: a flow PSN, and the IB PSN of the segment that it is about.
-  struct Progress {
-    FlowPsn flow_psn;
-    rvt::Psn psn;
-  };
+  // TID-102. A REQ or a segment's end starts the requester's timer for a RESP, which may have to
+  // wait for budget. Halfway to that timeout an RNR NAK stops it.
+  enum class Keepalive : uint8_t { kUnneeded, kArmed, kDue };
 
   void Accept(const Header& header);
   void OnDuplicate(rvt::Psn psn);
   void MapSegments(bool may_park);
   void Park(const Write& write, Flow::Shortage shortage);
   bool Grant(Flow::Mapping& segment);
-  bool BuildSignOfLife(rvt::PacketWriter& writer, rvt::Psn psn);
+  void ArmKeepalive();
+  bool BuildKeepalive(rvt::PacketWriter& writer, rvt::Psn psn);
   void FinishSegment();
-  void AcknowledgePart();
   void Refuse(rvt::NakCode code);
   void RestartResourceTimer(rvt::Duration extra = {});
+  rvt::Duration RnrAllowance() const { return parked_ ? rvt::RnrDelayOf(0) : rvt::Duration(); }
   void OnResourceTimeout();
   rvt::AckEntry& EntryOf(rvt::AckQueue::Index index) const;
   bool has_advertised() const {
     return !flow_.segments().empty() && flow_.segments().front().budget;
   }
 
-  Progress AnswerFor(Generation generation) const;
-  void Send(rvt::PacketWriter& writer, rvt::PacketKind kind, FlowPsn psn, Progress progress,
-            std::optional<rvt::NakCode> nak = std::nullopt);
-
   Peer& peer_;
   rvt::Responder& responder_;
   Flow flow_;
   rvt::Ring<Write> writes_;         // the unfinished ones
   std::optional<rvt::Psn> parked_;  // where the newest stopped, until its REQ comes again (TID-47)
-  bool owes_word_ = false;          // the requester's timer runs for a RESP (TID-102)
-  bool silent_too_long_ = false;
-
-  std::optional<FlowPsn> last_received_;
-  std::optional<Progress> finished_;  // the end of the newest finished segment
-  bool ack_due_ = false;
-  std::optional<Progress> part_;  // of the oldest segment, that the source has asked about
-  bool nak_due_ = false;
-  bool nak_sent_ = false;
-  std::optional<Generation> resync_generation_;  // the last one adopted, until data arrives
-  Progress resync_answer_;
-  bool resync_answer_due_ = false;
-
+  WriteAcker acker_;
+  Keepalive keepalive_ = Keepalive::kUnneeded;
   rvt::InboundWaiter budget_waiter_;
-  rvt::Timer silence_timer_;
+  rvt::Timer keepalive_timer_;
   rvt::Timer resource_timer_;
 };
 

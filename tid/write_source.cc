@@ -28,6 +28,7 @@ rvt::Wait WriteSource::Convert(rvt::Plan& plan) {
     if (turns_->used() + turns_->written_off() > turns_->limit()) return rvt::Wait::kNone;
     turn_ = std::move(turn);
   }
+  SOFTRVT_INVARIANT(outstanding_ < kMaxOutstanding);
   ++outstanding_;
   plan = {.kind = rvt::Request::Kind::kExtensionWrite,
           .bytes_per_psn = peer_.remote_segment_bytes()};
@@ -106,6 +107,7 @@ void WriteSource::ReleaseBursts() {
   for (; !bursts_.empty(); bursts_.Recycle()) {
     const Burst& burst = bursts_.front();
     if (burst.segment >= segments_.first() && burst.end > segments_[burst.segment].received) break;
+    SOFTRVT_INVARIANT(burst.cost <= bytes_in_flight_);
     bytes_in_flight_ -= burst.cost;
     window_.OnDelivered(burst.cost);
     sent = burst.sent;
@@ -120,6 +122,7 @@ bool WriteSource::BuildDataRun(rvt::PacketWriter& writer) {
   rvt::Qp& qp = peer_.qp;
   Outgoing& segment = segments_[cursor_];
   const uint32_t first = next_packet_, mtu = peer_.mtu();
+  SOFTRVT_INVARIANT(first < burst_end_ && burst_end_ <= segment.packets);
   const bool ends_segment = first + 1 == segment.packets;
   const bool ends_write = ends_segment && segment.ends_write;
   Header header =
@@ -253,6 +256,7 @@ bool WriteSource::AcknowledgeBefore(Psn psn) {
     peer_.qp.Note(Mark::kTidWriteSegment);
     progressed_ = true;
     if (!segments_.front().ends_write) continue;
+    SOFTRVT_INVARIANT(outstanding_ > 0 && turn_);
     if (--outstanding_ == 0) {
       turns_->OnProgress();
       turn_ = {};
@@ -328,6 +332,7 @@ void WriteSource::OnProbeDue() {
 }
 
 void WriteSource::RequestResync() {
+  SOFTRVT_INVARIANT(has_segments());
   resync_generation_ = newest_generation_->Next();
   resync_due_ = true;
   peer_.qp.Wake();

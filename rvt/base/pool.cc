@@ -6,6 +6,7 @@ bool Lease::written_off() const { return pool_ != nullptr && epoch_ != pool_->ep
 
 void Lease::GiveBack() {
   Pool& pool = *std::exchange(pool_, nullptr);
+  SOFTRVT_INVARIANT(units_ <= (epoch_ == pool.epoch_ ? pool.used_ : pool.written_off_));
   if (epoch_ != pool.epoch_) {
     pool.written_off_ -= units_;
     return;
@@ -16,10 +17,13 @@ void Lease::GiveBack() {
 
 void Waiter::Cancel() {
   Decline();
-  if (!in_line()) return;
-  LeaveLine();
+  if (!linked()) return;
+  Unlink();
   pool_->Serve();
 }
+
+// A lease or a waiter that outlived its pool would write to freed memory.
+Pool::~Pool() { SOFTRVT_INVARIANT(used_ == 0 && written_off_ == 0 && !has_waiters()); }
 
 Lease Pool::Take(Waiter& waiter, uint32_t units) {
   if (waiter.grant_.is_from(*this) && waiter.grant_.units_ >= units) {
@@ -29,19 +33,19 @@ Lease Pool::Take(Waiter& waiter, uint32_t units) {
     granted.units_ = units;
     return granted;
   }
-  if (waiter.in_line() && waiter.pool_ == this) {
+  if (waiter.linked() && waiter.pool_ == this) {
     waiter.wanted_ = units;
     return {};
   }
   waiter.Cancel();
-  if (line_.empty() && Fits(units)) return TakeRegardless(units);
+  if (queue_.empty() && Fits(units)) return TakeRegardless(units);
 
-  const bool first = line_.empty();
+  const bool first = queue_.empty();
   waiter.pool_ = this;
   waiter.wanted_ = units;
   waiter.ticket_ = ++tickets_;
-  line_.Join(waiter);
-  if (first) OnLineChanged();
+  queue_.PushBack(waiter);
+  if (first) OnQueueChanged();
   return {};
 }
 
@@ -62,13 +66,14 @@ void Pool::WriteOffLeases() {
 }
 
 void Pool::Serve() {
-  while (!line_.empty() && Fits(line_.front().wanted_)) {
-    Waiter& waiter = line_.front();
-    waiter.LeaveLine();
+  while (!queue_.empty() && Fits(queue_.front().wanted_)) {
+    Waiter& waiter = queue_.front();
+    waiter.Unlink();
+    SOFTRVT_INVARIANT(!waiter.served());
     waiter.grant_ = TakeRegardless(waiter.wanted_);
     waiter.wake_();
   }
-  OnLineChanged();
+  OnQueueChanged();
 }
 
 }  // namespace softrvt::rvt

@@ -5,7 +5,7 @@
 #include <functional>
 #include <utility>
 
-#include "rvt/base/line.h"
+#include "rvt/base/intrusive_list.h"
 
 namespace softrvt::rvt {
 
@@ -45,19 +45,19 @@ class Lease {
 
 // Waits for one pool at a time. When its turn comes the units are set aside and it is woken; it
 // then asks again and gets them. Units that it no longer wants go back with Decline().
-class Waiter : private Place {
+class Waiter : private ListNode {
  public:
   explicit Waiter(std::function<void()> wake) : wake_(std::move(wake)) {}
   ~Waiter() { Cancel(); }
 
-  bool waiting() const { return in_line(); }
+  bool waiting() const { return linked(); }
   bool served() const { return static_cast<bool>(grant_); }
   void Decline() { grant_ = {}; }
   void Cancel();
 
  private:
   friend class Pool;
-  friend class Line<Waiter>;
+  friend class IntrusiveList<Waiter>;
 
   std::function<void()> wake_;
   Pool* pool_ = nullptr;
@@ -71,7 +71,7 @@ class Waiter : private Place {
 class Pool {
  public:
   explicit Pool(uint32_t limit) : limit_(limit) {}
-  virtual ~Pool() = default;
+  virtual ~Pool();
 
   // Empty if `waiter` has to wait.
   Lease Take(Waiter& waiter, uint32_t units);
@@ -80,17 +80,18 @@ class Pool {
   uint32_t limit() const { return limit_; }
   uint64_t used() const { return used_; }
   uint64_t written_off() const { return written_off_; }  // units whose leases have yet to end
-  bool has_waiters() const { return !line_.empty(); }
-  unsigned CountWaiters() const { return line_.CountMembers(); }
-  // From 1. Those who left the middle of the line still count.
+  bool has_waiters() const { return !queue_.empty(); }
+  unsigned CountWaiters() const { return queue_.CountMembers(); }
+  // From 1. Those who left the middle of the queue still count.
   uint64_t PositionOf(const Waiter& waiter) const {
-    return waiter.ticket_ - line_.front().ticket_ + 1;
+    SOFTRVT_INVARIANT(waiter.waiting() && waiter.pool_ == this);
+    return waiter.ticket_ - queue_.front().ticket_ + 1;
   }
 
  protected:
   void SetLimit(uint32_t limit);
   void WriteOffLeases();
-  virtual void OnLineChanged() {}  // it formed, moved or emptied
+  virtual void OnQueueChanged() {}  // it formed, moved or emptied
 
  private:
   friend class Lease;
@@ -104,7 +105,7 @@ class Pool {
   uint64_t used_ = 0;
   uint64_t written_off_ = 0;
   uint64_t tickets_ = 0;
-  Line<Waiter> line_;
+  IntrusiveList<Waiter> queue_;
 };
 
 }  // namespace softrvt::rvt

@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include "rvt/invariant.h"
+
 namespace softrvt::rvt {
 
 // A queue whose elements keep one index for life, so that cursors into it only ever count up.
@@ -18,16 +20,24 @@ class Ring {
   size_t size() const { return limit_ - first_; }
   bool empty() const { return first_ == limit_; }
 
-  T& operator[](Index index) { return slots_[index & (capacity_ - 1)]; }
-  const T& operator[](Index index) const { return slots_[index & (capacity_ - 1)]; }
+  T& operator[](Index index) { return slots_[SlotOf(index)]; }
+  const T& operator[](Index index) const { return slots_[SlotOf(index)]; }
   T& front() { return (*this)[first_]; }
   const T& front() const { return (*this)[first_]; }
   T& back() { return (*this)[limit_ - 1]; }
   const T& back() const { return (*this)[limit_ - 1]; }
 
   T& Push(T value) { return Reuse() = std::move(value); }
-  void PopFront() { (*this)[first_++] = T(); }
-  void PopBack() { (*this)[--limit_] = T(); }
+  void PopFront() {
+    T& oldest = front();
+    ++first_;
+    oldest = T();
+  }
+  void PopBack() {
+    T& newest = back();
+    --limit_;
+    newest = T();
+  }
   void Clear() {
     while (!empty()) PopFront();
   }
@@ -35,9 +45,13 @@ class Ring {
   // Like Push and PopFront, but a slot keeps its contents, and so the buffers that they own.
   T& Reuse() {
     if (size() == capacity_) Grow();
-    return (*this)[limit_++];
+    ++limit_;
+    return back();
   }
-  void Recycle() { ++first_; }
+  void Recycle() {
+    SOFTRVT_INVARIANT(!empty());
+    ++first_;
+  }
 
   // The oldest element that `matches`, or null.
   template <typename Predicate>
@@ -49,6 +63,11 @@ class Ring {
   }
 
  private:
+  size_t SlotOf(Index index) const {
+    SOFTRVT_INVARIANT(first_ <= index && index < limit_);
+    return index & (capacity_ - 1);
+  }
+
   [[gnu::cold, gnu::noinline]] void Grow() {
     const size_t capacity = capacity_ == 0 ? 1 : 2 * capacity_;
     auto slots = std::make_unique<T[]>(capacity);

@@ -1,5 +1,7 @@
 #include "rvt/base/timer.h"
 
+#include "rvt/invariant.h"
+
 namespace softrvt::rvt {
 
 Time Clock::NextDeadline() const { return heap_.empty() ? kNever : heap_.front()->deadline_; }
@@ -33,6 +35,7 @@ void Clock::Settle(size_t position) {
 }
 
 void Clock::Remove(Timer& timer) {
+  SOFTRVT_INVARIANT(timer.position_ < heap_.size() && heap_[timer.position_] == &timer);
   timer.deadline_ = kNever;
   heap_[timer.position_] = heap_.back();
   heap_.pop_back();
@@ -40,6 +43,7 @@ void Clock::Remove(Timer& timer) {
 }
 
 void Timer::Start(Duration length) {
+  SOFTRVT_INVARIANT(length >= Duration(0));
   const Time deadline = clock_.now() + length;
   if (deadline == deadline_) return;
   if (!running()) {

@@ -11,7 +11,7 @@ Budget::Budget(Environment& environment, uint32_t limit, Scope scope)
       patience_(environment.clock, [this] { WriteOff(); }) {}
 
 // Units that come back by a timeout and go to the next stalled QP are no progress.
-void Budget::OnLineChanged() {
+void Budget::OnQueueChanged() {
   if (!has_waiters()) {
     patience_.Stop();
   } else if (!patience_.running()) {

@@ -29,7 +29,7 @@ class Budget : public Pool {
   bool stalled() const { return stalled_; }  // written off, with no progress since
 
  private:
-  void OnLineChanged() override;
+  void OnQueueChanged() override;
   virtual void OnWriteOff() {}  // before the waiters are served
   Duration Patience() const;
   void WriteOff();

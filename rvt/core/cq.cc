@@ -4,6 +4,7 @@ namespace softrvt::rvt {
 
 bool Cq::Push(const Entry& entry) {
   const Completion& completion = entry.completion;
+  SOFTRVT_INVARIANT(entries_.size() <= capacity_);
   if (overrun_) return false;
   if (full()) {
     overrun_ = true;
@@ -31,6 +32,7 @@ size_t Cq::Poll(std::span<Completion> completions) {
     const Entry& entry = entries_.front();
     completion = entry.completion;
     if (entry.slots != nullptr) {
+      SOFTRVT_INVARIANT(entry.slots->completions_unpolled > 0);
       entry.slots->count = std::max(entry.slots->count, entry.frees);
       --entry.slots->completions_unpolled;
     }

@@ -2,6 +2,8 @@
 
 #include <cinttypes>
 
+#include "rvt/invariant.h"
+
 namespace softrvt::rvt {
 namespace {
 
@@ -21,6 +23,7 @@ bool Within(const MrRef& reference, uint32_t offset, size_t length) {
 }  // namespace
 
 void MrRef::Link(Region& region) {
+  SOFTRVT_INVARIANT(region_ == nullptr);
   region_ = &region;
   pointer_to_this_ = &region.references;
   next_ = std::exchange(region.references, this);
@@ -28,6 +31,7 @@ void MrRef::Link(Region& region) {
 }
 
 Region& MrRef::Unlink() {
+  SOFTRVT_INVARIANT(*pointer_to_this_ == this);
   *pointer_to_this_ = next_;
   if (next_ != nullptr) next_->pointer_to_this_ = pointer_to_this_;
   return *std::exchange(region_, nullptr);
@@ -35,6 +39,7 @@ Region& MrRef::Unlink() {
 
 void MrRef::Drop() {
   const Region& region = Unlink();
+  SOFTRVT_INVARIANT(region.memory.references_ > 0);
   --region.memory.references_;
   identity_.taken = false;
   region.memory.environment_.events.Emit(Topic::kMemory,
@@ -117,6 +122,7 @@ Status Memory::DeallocateWindow(Key key) {
 
 void Memory::Unbind(Grant& window, Qpn by) {
   if (!std::exchange(window.valid, false)) return;
+  SOFTRVT_INVARIANT(window.region->bound_windows > 0);
   --std::exchange(window.region, nullptr)->bound_windows;
   environment_.events.Emit(Topic::kMemory,
                            [&](Observer& o) { o.OnKeyInvalidated(window.key, by); });

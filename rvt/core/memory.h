@@ -96,8 +96,8 @@ class Memory {
   // Checks a key (RC-48) and takes a reference. An empty range needs no key and takes none.
   bool Reference(const Claimant& by, const Sge& range, Access needed, MrRef& reference);
 
-  // The one door. It fails outside the range, and where the host cannot reach the memory.
-  // A `crc` that is not null is continued over what is read.
+  // Every access goes through these. They fail outside the range, and where the host cannot reach
+  // the memory. A `crc` that is not null is continued over what is read.
   bool Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_t* crc);
   // Fills one or more slots of one size in turn, and returns how many it could.
   size_t Read(const MrRef& from, uint32_t offset, std::span<CrcSlot> slots);

@@ -5,7 +5,7 @@
 namespace softrvt::rvt {
 
 // Packets of one size that are built together, so that they share the work on their headers and
-// one trip through the door to memory. They start as copies of the packet that a writer has begun.
+// one guarded access to memory. They start as copies of the packet that a writer has begun.
 class PacketRun {
  public:
   // `payload` is the end of that packet, after finished headers, and needs no pad. The run has

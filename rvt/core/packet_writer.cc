@@ -47,6 +47,7 @@ void PacketWriter::Forward(const ParkedPacket& packet) {
 }
 
 void PacketWriter::Append(size_t size, const Route& route, const PacketTag& tag) {
+  SOFTRVT_INVARIANT(!batch_->full() && size <= kMaxPacketBytes);
   const OutgoingPacket& packet = batch_->Append(size, route, tag);
   environment_.events.Emit(Topic::kPackets, [&](Observer& o) { o.OnPacketSent(packet); });
 }

@@ -156,7 +156,7 @@ void Qp::Reset() {
   inbox.Discard();
   own_receives_.Discard();
   established_ = false;
-  LeaveLine();
+  Unlink();
 }
 
 void Qp::EnterError(WcStatus send_status, WcStatus receive_status) {

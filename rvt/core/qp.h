@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "rvt/base/line.h"
+#include "rvt/base/intrusive_list.h"
 #include "rvt/core/inbox.h"
 #include "rvt/core/send_queue.h"
 #include "rvt/core/service.h"
@@ -14,7 +14,7 @@ class QpHome {
  public:
   virtual std::unique_ptr<Service> NewService(Qp& qp) = 0;
 
-  Line<Qp> ready;  // QPs that may have a packet to send
+  IntrusiveList<Qp> ready;  // QPs that may have a packet to send
   Outbox outbox;
   std::vector<Qpn> overrun_qps;  // they lost a completion, and fail once the current step is over
 
@@ -23,7 +23,7 @@ class QpHome {
 };
 
 // A queue pair: its queues and its state machine (RC-80 to RC-83). Packets are its service's job.
-class Qp : public Place {
+class Qp : public ListNode {
  public:
   Qp(Environment& environment, Memory& device_memory, QpHome& home, const QpInit& creation,
      uint32_t ordinal);
@@ -45,7 +45,7 @@ class Qp : public Place {
   std::string DescribeWait() const;
 
   // For its queues and its service
-  void Wake() { home_.ready.Join(*this); }
+  void Wake() { home_.ready.PushBack(*this); }
   void Note(Mark mark) const { env.events.Note(qpn(), mark); }
   void NoteExpiry(TimerKind timer) const;
   [[gnu::cold]] void Raise(AsyncEvent event) const { env.host.OnAsyncEvent(event, init.owner); }

@@ -137,6 +137,8 @@ Status SendQueue::Post(const SendRequest& request) {
   const std::span<const Sge> sges = SgesInUse(request);
   const uint64_t length = LengthOf(sges);
   if (const Status status = Check(request, length); status != Status::kOk) return status;
+  SOFTRVT_INVARIANT(freed_.count <= s_last() &&
+                    wqes_.limit() - freed_.count <= qp_.init.max_send_wr);
   const bool full = wqes_.limit() - freed_.count == qp_.init.max_send_wr;
   if (full && !CutHoldShort()) return RefuseAsFull(request);
 
@@ -241,6 +243,7 @@ bool SendQueue::ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into,
 }
 
 void SendQueue::RetireOldest() {
+  SOFTRVT_INVARIANT(has_started_work());
   do {
     Retire(WcStatus::kSuccess);
   } while (has_started_work() && IsLocal(wqes_.front().operation()));

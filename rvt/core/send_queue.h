@@ -53,7 +53,10 @@ class SendQueue {
 
   // The WQE at s_tail if the transport may start it. May fail the QP.
   const Wqe* Next();
-  void Start() { ++s_tail_; }
+  void Start() {
+    SOFTRVT_INVARIANT(s_last() <= s_tail_ && s_tail_ < wqes_.limit());
+    ++s_tail_;
+  }
   bool ReadPayload(const Wqe& wqe, uint32_t offset, MutableBytes into, uint32_t* crc) const;
 
   void RetireOldest();                        // as a success

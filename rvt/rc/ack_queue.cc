@@ -15,6 +15,7 @@ void AckQueue::ReleaseRdmaSgeMr(AckEntry& entry) const {
 }
 
 AckQueue::Index AckQueue::Push(AckEntry entry) {
+  SOFTRVT_INVARIANT(has_room());
   if (entries_.size() == kCapacity) {
     ReleaseRdmaSgeMr(entries_.front());
     entries_.PopFront();

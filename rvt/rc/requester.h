@@ -60,6 +60,7 @@ class Requester {
   };
 
   // requester_send.cc
+  void CheckCursors() const;
   bool StartRequest();
   bool StartWqe();
   Plan PlanFor(const Wqe& wqe) const;

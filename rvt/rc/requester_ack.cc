@@ -17,6 +17,7 @@ const Request& Requester::RequestAt(Psn outstanding) const {
 }
 
 void Requester::Receive(const Packet& response) {
+  CheckCursors();
   const Header& header = response.header;
   const Aeth& aeth = header.aeth;  // reads as an ACK without credits where there is none
   const Psn psn = Unwrap(header.psn);
@@ -131,6 +132,7 @@ void Requester::OnAtomicAck(Psn psn, const Header& header) {
 }
 
 void Requester::Advance(Psn acknowledged) {
+  SOFTRVT_INVARIANT(IsOutstanding(acknowledged));
   s_last_psn_ = acknowledged;
   probe_next_ = probe_sent_ = dormant_ = peer_not_ready_ = false;
   s_rnr_retry_ = qp_.attributes.rnr_retry;
@@ -169,6 +171,8 @@ void Requester::SeekCurrent() {
 
 void Requester::DoRcCompletion() {
   const Request& request = requests_.front();
+  SOFTRVT_INVARIANT(request.lpsn <= s_last_psn_);
+  SOFTRVT_INVARIANT(!request.ends_wqe || request.wqe == qp_.sends.s_last());
   rd_atomic_outstanding_ -= request.counts_as_rd_atomic();
   if (request.ends_wqe) qp_.sends.RetireOldest();
   requests_.Recycle();
@@ -234,6 +238,7 @@ void Requester::OnProbeDue() {
 }
 
 void Requester::SendOldestAlone() {
+  SOFTRVT_INVARIANT(IsOutstanding(s_last_psn_ + 1));
   Rewind();
   in_doubt_until_ = unsent_psn_;
   probe_next_ = true;

@@ -68,7 +68,17 @@ bool Requester::WaitFor(Wait wait) {
   return false;
 }
 
+void Requester::CheckCursors() const {
+  SOFTRVT_INVARIANT(s_last_psn_ < s_psn_ && s_psn_ <= unsent_psn_ && unsent_psn_ <= s_next_psn_);
+  SOFTRVT_INVARIANT(s_psn_ <= burst_end_ && burst_end_ <= s_next_psn_);
+  SOFTRVT_INVARIANT(s_cur_ == requests_.limit()
+                        ? s_psn_ == s_next_psn_
+                        : requests_[s_cur_].psn <= s_psn_ && s_psn_ <= requests_[s_cur_].lpsn);
+  SOFTRVT_INVARIANT(rd_atomic_outstanding_ <= requests_.size());
+}
+
 bool Requester::Build(PacketWriter& writer) {
+  CheckCursors();
   if (rnr_timer_.running() || probe_sent_ || dormant_) return false;
   if (connection_.extension != nullptr && connection_.extension->HaltsRequests()) return false;
   if (s_cur_ == requests_.limit() && !StartRequest()) return false;

@@ -59,10 +59,10 @@ void Wiretap::OnLost(net::HostIndex, const rvt::OutgoingPacket& packet, net::Los
 
 // With links or hosts this slow, a request and its answer can miss the timeout with nothing lost.
 void Wiretap::OnLaunched(net::HostIndex, const rvt::OutgoingPacket& packet, rvt::Time arrival) {
-  constexpr int kTurnsInLine = 16;
+  constexpr int kTurnsQueued = 16;
   const End* sender = ledger_.EndOf(packet.tag.qpn);
   if (!sender) return;
-  arrival += kTurnsInLine * (sender->host_tick + sender->peer->host_tick);
+  arrival += kTurnsQueued * (sender->host_tick + sender->peer->host_tick);
   const auto is_late_for = [&](const End& end) {
     const uint8_t timeout = end.attributes.timeout;
     return timeout != 0 && arrival - ledger_.now() > rvt::AckTimeoutOf(timeout) / 4;
