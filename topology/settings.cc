@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "net/fault/text.h"
 #include "net/fault/units.h"
 
 namespace softrvt::topology {
@@ -52,6 +53,13 @@ std::string SetDelay(std::string_view value, Settings& settings) {
 
 std::string SetMinAckTimeout(std::string_view value, Settings& settings) {
   return Store(settings.min_ack_timeout, net::ParseDuration(value), net::kDurationSyntax);
+}
+
+std::string SetRecovery(std::string_view value, Settings& settings) {
+  const std::string name = net::Lower(net::Trim(value));
+  if (name != "classic" && name != "adaptive") return "expected classic or adaptive";
+  settings.recovery = name == "classic" ? rvt::Recovery::kClassic : rvt::Recovery::kAdaptive;
+  return "";
 }
 
 std::string AddRule(std::string_view value, Settings& settings) {
@@ -125,6 +133,8 @@ constexpr Setting kSettings[] = {
      SetFlag<&Settings::virtual_time>},
 
     {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
+    {"--recovery", "SOFTRVT_RECOVERY", kValue, "MODE",
+     "classic (the default) waits out ACK timeouts; adaptive probes for a loss early", SetRecovery},
     {"--min-ack-timeout", "SOFTRVT_MIN_ACK_TIMEOUT", kValue, "TIME",
      "A floor under the ACK timeout of every QP", SetMinAckTimeout},
     {"--never-give-up", "SOFTRVT_NEVER_GIVE_UP", kFlag, "",

@@ -12,6 +12,7 @@
 
 #include "check/finding.h"
 #include "net/fault/plan.h"
+#include "rvt/config.h"
 #include "rvt/types.h"
 
 namespace softrvt::topology {
@@ -22,6 +23,7 @@ struct Settings {
   bool virtual_time = false;
 
   bool tid = true;
+  std::optional<rvt::Recovery> recovery;
   bool never_give_up = false;
   std::optional<rvt::Duration> min_ack_timeout;
 

@@ -21,13 +21,29 @@ namespace {
 constexpr uint64_t kReportVersion = 1;
 
 // The options of `softrvt run` that mean the same in a simulation.
-constexpr std::string_view kChanceOptions[] = {"--loss", "--dup", "--reorder", "--corrupt"};
+constexpr std::string_view kSharedOptions[] = {"--loss", "--dup", "--reorder", "--corrupt",
+                                               "--recovery"};
 
 // Made from the contents, so that it replaces no file but its like.
 std::string FileNameFor(const std::string& text) {
   uint64_t hash = 0;
   for (const char c : text) hash = net::Random(hash ^ static_cast<uint8_t>(c)).Next();
   return absl::StrFormat("failure-%08x.toml", static_cast<uint32_t>(hash));
+}
+
+// The hosts of `random` vary with the seed, so a rule may name one that is not there.
+void AddRules(const net::FaultPlan& added, sim::Scenario& scenario) {
+  const auto exists = [&](const std::string& host) {
+    return host.empty() || scenario.FindHost(host);
+  };
+  for (const net::Rule& rule : added.rules) {
+    if (exists(rule.host)) scenario.faults.rules.push_back(rule);
+  }
+  for (const net::Failure& failure : added.failures) {
+    if (exists(failure.host) && exists(failure.other_host)) {
+      scenario.faults.failures.push_back(failure);
+    }
+  }
 }
 
 std::string FormatAsOpened(const std::string& name) {
@@ -47,22 +63,22 @@ void SimulationOptions::Declare(Command command, Times scenario_times) {
                    return seed_ ? "" : std::string("expected ") + net::kCountSyntax;
                  });
   for (const topology::Setting& setting : topology::AllSettings()) {
-    if (std::ranges::count(kChanceOptions, setting.option) == 0) continue;
+    if (std::ranges::count(kSharedOptions, setting.option) == 0) continue;
     command.Option(setting.option, setting.value_name, setting.help,
                    [this, &setting](const std::string& value) {
-                     chances_.emplace_back(&setting, value);
+                     shared_settings_.emplace_back(&setting, value);
                      topology::Settings trial;
                      return setting.apply(value, trial);
                    });
   }
   const auto take_rule = [this](const std::string& value) {
     std::string error;
-    if (auto rule = net::ParseRule(value, net::RuleScope::kSimulator, error))
-      rules_.push_back(*rule);
+    net::ParseFault(value, net::RuleScope::kSimulator, added_faults_, error);
     return error;
   };
-  command.Option("--fault", "RULE", "Add an aimed fault, such as 'drop 2nd ack'", take_rule,
-                 Times::kAny);
+  command.Option("--fault", "RULE",
+                 "Add an aimed fault, such as 'drop 2nd ack' or 'port down at 1ms for 5ms'",
+                 take_rule, Times::kAny);
   command.Option("--mutant", "NAME", "Plant this bug in the engine",
                  [this](const std::string& value) { return TakeMutant(value); });
   command.Option("-j,--jobs", "N", "Search on N threads (default: one for each core)",
@@ -85,18 +101,17 @@ sim::NamedScenario SimulationOptions::Open() const {
   std::optional<sim::NamedScenario> named = sim::OpenScenario(scenario_, error);
   if (!named) throw Failure(kExitUsage, error);
   sim::Scenario first = named->for_seed(seed_.value_or(named->default_seed));
-  first.faults.rules = rules_;
+  first.faults = added_faults_;
   if (const auto flaw = sim::FindFlaw(first)) {
     throw Failure(kExitUsage, "--fault: expected " + flaw->expected);
   }
   named->for_seed = [this, plain = named->for_seed](uint64_t seed) {
     sim::Scenario scenario = plain(seed);
     topology::Settings settings{.faults = std::move(scenario.faults)};
-    for (const auto& [setting, value] : chances_) setting->apply(value, settings);
+    for (const auto& [setting, value] : shared_settings_) setting->apply(value, settings);
     scenario.faults = std::move(settings.faults);
-    for (const net::Rule& rule : rules_) {  // the hosts of `random` vary with the seed
-      if (rule.host.empty() || scenario.FindHost(rule.host)) scenario.faults.rules.push_back(rule);
-    }
+    scenario.recovery = settings.recovery.value_or(scenario.recovery);
+    AddRules(added_faults_, scenario);
     return scenario;
   };
   return *named;

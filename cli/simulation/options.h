@@ -32,8 +32,8 @@ class SimulationOptions {
   std::string scenario_ = "random";
   std::optional<uint64_t> seed_;
   const rvt::MutantInfo* mutant_ = nullptr;
-  std::vector<std::pair<const topology::Setting*, std::string>> chances_;  // as typed
-  std::vector<net::Rule> rules_;
+  std::vector<std::pair<const topology::Setting*, std::string>> shared_settings_;  // as typed
+  net::FaultPlan added_faults_;
   uint64_t jobs_ = 0;
   std::string save_;
   bool no_shrink_ = false;

@@ -1,5 +1,6 @@
 #include "net/fault/failure.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "net/fault/calls.h"
@@ -194,6 +195,14 @@ const char* Name(Failure::Kind kind) {
   static constexpr const char* kNames[Failure::kKinds] = {
       "port-down", "change-gid", "remove-device", "partition", "fail-call", "fail-completion"};
   return kNames[rvt::Raw(kind)];
+}
+
+bool NeedsReliability(rvt::WcStatus status) {
+  using enum rvt::WcStatus;
+  constexpr rvt::WcStatus kRemote[] = {kBadResponse,     kRemoteInvalidRequest, kRemoteAccess,
+                                       kRemoteOperation, kRetryExceeded,        kRnrRetryExceeded,
+                                       kResponseTimeout};
+  return std::ranges::count(kRemote, status) > 0;
 }
 
 std::string FormatFailure(const Failure& failure) {

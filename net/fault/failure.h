@@ -59,6 +59,9 @@ struct Failure {
 
 const char* Name(Failure::Kind kind);  // "port-down"
 
+// Whether only an RC request can end so. A `fail` rule with such a status passes over the others.
+bool NeedsReliability(rvt::WcStatus status);
+
 // The same failure always has the same text, and ParseFault reads it back.
 std::string FormatFailure(const Failure& failure);
 

@@ -34,15 +34,23 @@ struct Network::Port : FaultListener {
     for (NetworkListener* listener : network.listeners_) listener->OnFault(index, packet, fault);
   }
 
+  bool HasOutage(std::optional<HostIndex> peer, rvt::Time time) const {
+    return std::ranges::any_of(outages, [&](const Outage& outage) {
+      return outage.peer == peer && outage.start <= time && time < outage.end;
+    });
+  }
+  bool IsDown(rvt::Time time) const { return HasOutage(std::nullopt, time); }
+
   Network& network;
   const HostIndex index;
   const rvt::IpAddress address;
   Injector injector;
   std::vector<Wire> incoming;
+  std::vector<Outage> outages;
 };
 
 const char* Name(Loss loss) {
-  static constexpr const char* kNames[] = {"queue-full", "partition", "too-big"};
+  static constexpr const char* kNames[] = {"queue-full", "partition", "too-big", "port-down"};
   return kNames[rvt::Raw(loss)];
 }
 
@@ -69,6 +77,10 @@ void Network::AddPartition(HostIndex from, HostIndex to, rvt::Time start, rvt::T
   WireBetween(from, to).partitions.emplace_back(start, end);
 }
 
+void Network::AddOutage(HostIndex host, const Outage& outage) {
+  ports_[host]->outages.push_back(outage);
+}
+
 void Network::Send(HostIndex from, std::span<rvt::OutgoingPacket> packets, rvt::Time now) {
   for (const rvt::OutgoingPacket& packet : ports_[from]->injector.Apply(packets, now)) {
     Launch(from, packet, now);
@@ -77,7 +89,10 @@ void Network::Send(HostIndex from, std::span<rvt::OutgoingPacket> packets, rvt::
 
 void Network::Launch(HostIndex from, const rvt::OutgoingPacket& packet, rvt::Time now) {
   const auto port = std::ranges::find(ports_, packet.route.destination.ip, &Port::address);
-  Wire& wire = WireBetween(from, port == ports_.end() ? from : (*port)->index);
+  const HostIndex to = port == ports_.end() ? from : (*port)->index;
+  if (ports_[from]->IsDown(now)) return Lose(from, packet, Loss::kPortDown);
+  if (ports_[from]->HasOutage(to, now)) return Lose(from, packet, Loss::kPartition);
+  Wire& wire = WireBetween(from, to);
   const Link& link = wire.link;
   const rvt::PacketTag& tag = packet.tag;
   const auto covers_now = [now](const auto& span) {
@@ -145,7 +160,9 @@ std::span<const rvt::IncomingPacket> Network::Deliver(HostIndex to, rvt::Time no
     Flight& flight = wire.flights.front();
     const rvt::OutgoingPacket packet{delivered_bytes_.emplace_back(std::move(flight.bytes)),
                                      flight.route, flight.tag};
-    if (port.injector.BlocksIncoming(flight.arrival) && !flight.tag.farewell) {
+    if (port.IsDown(flight.arrival)) {
+      Lose(wire.from, packet, Loss::kPortDown);
+    } else if (port.injector.BlocksIncoming(flight.arrival) && !flight.tag.farewell) {
       Lose(wire.from, packet, Loss::kPartition);
     } else {
       for (NetworkListener* listener : listeners_) {

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 
 #include "net/fault/injector.h"
 
@@ -24,8 +25,16 @@ struct Link {
   friend bool operator==(const Link&, const Link&) = default;
 };
 
-enum class Loss : uint8_t { kQueueFull, kPartition, kTooBig };
+enum class Loss : uint8_t { kQueueFull, kPartition, kTooBig, kPortDown };
 const char* Name(Loss loss);  // "queue-full"
+
+// A time in which a host sends nothing to `peer`, not even a farewell. With no peer, its port is
+// down, and nothing leaves or arrives.
+struct Outage {
+  rvt::Time start;
+  rvt::Time end;
+  std::optional<HostIndex> peer;
+};
 
 class NetworkListener {
  public:
@@ -50,6 +59,7 @@ class Network {
   HostIndex AddHost(const rvt::IpAddress& address, FaultPlan plan);
   void SetLink(HostIndex from, HostIndex to, const Link& link);
   void AddPartition(HostIndex from, HostIndex to, rvt::Time start, rvt::Time end);  // one way
+  void AddOutage(HostIndex host, const Outage& outage);
 
   void Send(HostIndex from, std::span<rvt::OutgoingPacket> packets, rvt::Time now);
   // What has reached the host by `now`, oldest first. Valid until the next Deliver.

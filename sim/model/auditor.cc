@@ -95,6 +95,7 @@ void Auditor::Finish(Posting& posting) {
 }
 
 void Auditor::OnQpState(rvt::Qpn qpn, rvt::QpState before, const rvt::QpAttributes& after) {
+  if (after.state == rvt::QpState::kSqe) ledger_.EndOf(qpn)->in_sqe = true;
   if (after.state != rvt::QpState::kError || before == after.state) return;
   End* end = ledger_.EndOf(qpn);
   end->in_error = true;
@@ -133,7 +134,7 @@ void Auditor::Settle(rvt::Engine& engine, rvt::Cq& cq) {
 }
 
 void Auditor::Judge(const Failure& failure) {
-  if (!failure.end->in_error) {
+  if (!failure.end->in_error && (failure.receive || !failure.end->in_sqe)) {
     ledger_.Violate(Invariant::kNoFalseError, failure.end->Describe() + " gave " +
                                                   Name(failure.status) +
                                                   ", and is not in the error state");

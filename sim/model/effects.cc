@@ -147,6 +147,15 @@ void CheckFetched(Ledger& ledger, Request& request) {
 
 }  // namespace
 
+// An access error is made by spoiling the rkey, so a mistake that is found sooner still counts.
+void NoteInjected(Request& request, rvt::WcStatus status) {
+  End& end = *request.end;
+  const bool by_the_peer = status == rvt::WcStatus::kRemoteAccess && end.reliable() &&
+                           request.work->has_remote_address() && request.length > 0;
+  request.doom = by_the_peer ? request.doom.value_or(status) : status;
+  end.upset |= !end.reliable();  // the requests behind it are flushed
+}
+
 void NotePosted(Ledger& ledger, Request& request) {
   End& end = *request.end;
   request.posted_at = ledger.now();

@@ -10,6 +10,7 @@
 
 namespace softrvt::sim {
 
+void NoteInjected(Request& request, rvt::WcStatus status);  // before it is posted
 void NotePosted(Ledger& ledger, Request& request);
 void NoteReceivePosted(Ledger& ledger, Request& request);
 

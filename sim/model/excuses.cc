@@ -88,7 +88,6 @@ std::string DoubtRnrRetriesExceeded(const Request& request, rvt::Time now) {
 
 bool IsDeserved(const Request& request, rvt::WcStatus status) {
   const bool own_window_gone = request.work->is_local() && request.end->target_withdrawn;
-  if (request.doom == status) return true;
   switch (status) {
     case kRemoteAccess:
       return KeyInDoubt(request);
@@ -113,7 +112,7 @@ bool MayGiveUpOnPeer(const End& end) {
 }  // namespace
 
 void CheckFailure(Ledger& ledger, const Request& request, rvt::WcStatus status) {
-  if (request.end->faults->mtu_exceeded) return;
+  if (request.end->faults->mtu_exceeded || request.doom == status) return;
   std::string doubt;
   if (status == kRetryExceeded) {
     doubt = DoubtRetriesExceeded(request);

@@ -125,6 +125,7 @@ struct End {
   bool psns_in_dispute = false;  // the ends give one of its READs different numbers of PSNs
   bool resource_timer_expired = false;
   bool in_error = false;
+  bool in_sqe = false;
   bool closed = false;  // reset, destroyed, or never connected
   bool upset = false;   // the user did something that may fail it
   bool failed = false;  // a request ended with an error other than a flush

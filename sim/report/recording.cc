@@ -27,6 +27,9 @@ class Recording final : public Watcher {
   void OnLost(net::HostIndex from, const rvt::OutgoingPacket& packet, net::Loss loss) override {
     if (trace_) writers_[from].OnLost(packet, Name(loss));
   }
+  void OnFailure(net::HostIndex host, const net::Failure& failure, bool ends) override {
+    if (trace_) writers_[host].OnFailure(failure, ends);
+  }
 
   void Note(const Violation& violation) {
     if (trace_) writers_.front().Note(Name(violation.invariant) + (" broke: " + violation.text));

@@ -38,10 +38,9 @@ uint64_t Goodput(const Outcome& outcome) {
 
 uint64_t Resyncs(const Outcome& outcome) { return outcome.marks[rvt::Raw(rvt::Mark::kTidResync)]; }
 
-std::string DescribeUnfired(const std::vector<net::Rule>& rules) {
+std::string DescribeUnfired(const std::vector<std::string>& rules) {
   std::string text;
-  for (const net::Rule& rule : rules)
-    text += "The rule '" + net::FormatRule(rule) + "' never fired.\n";
+  for (const std::string& rule : rules) text += "The rule '" + rule + "' never fired.\n";
   return text;
 }
 
@@ -50,9 +49,9 @@ std::string JsonArray(const Items& items) {
   return "[" + absl::StrJoin(items, ",") + "]";
 }
 
-std::string RulesToJson(const std::vector<net::Rule>& rules) {
+std::string RulesToJson(const std::vector<std::string>& rules) {
   std::vector<std::string> items;  // a rule holds nothing that needs an escape
-  for (const net::Rule& rule : rules) items.push_back('"' + FormatRule(rule) + '"');
+  for (const std::string& rule : rules) items.push_back('"' + rule + '"');
   return JsonArray(items);
 }
 
@@ -116,7 +115,9 @@ std::string DescribeSize(const Scenario& scenario) {
   uint64_t requests = 0;
   for (const WorkSpec& work : scenario.work) requests += work.count;
   return Counted(requests, "request") + " and " +
-         Counted(scenario.faults.rules.size() + scenario.partitions.size(), "fault");
+         Counted(scenario.faults.rules.size() + scenario.faults.failures.size() +
+                     scenario.partitions.size(),
+                 "fault");
 }
 
 void AddToJson(const Violation& violation, trace::JsonObject& json) {

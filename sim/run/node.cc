@@ -20,10 +20,12 @@ rvt::Endpoint EndpointOf(net::HostIndex host) {
   return {rvt::IpAddress::V4(192, 0, 2, host + 1), rvt::kRocePort};
 }
 
-Node::Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger)
+Node::Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger,
+           Failures& failures)
     : spec_(scenario.hosts[index]),
       index_(index),
       ledger_(ledger),
+      failures_(failures),
       random_(net::Random::From({scenario.seed, index})),
       memory_(ledger),
       auditor_(ledger, memory_, index),
@@ -91,7 +93,7 @@ void Node::TakeTurn(net::Network& network) {
   if (engine_.NextDeadline() <= now) engine_.RunTimers();
   if (engine_.HasOutput()) {
     engine_.Transmit(batch_);
-    network.Send(index_, batch_.packets(), now);
+    failures_.Send(index_, batch_.packets());
     batch_.Clear();
   }
   Settle();

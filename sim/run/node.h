@@ -3,6 +3,7 @@
 
 #include "net/fault/random.h"
 #include "sim/model/auditor.h"
+#include "sim/run/failures.h"
 #include "tid/context.h"
 
 namespace softrvt::sim {
@@ -11,12 +12,14 @@ rvt::Endpoint EndpointOf(net::HostIndex host);
 
 class Node final : public rvt::Host {
  public:
-  Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger);
+  Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger,
+       Failures& failures);
 
   rvt::Engine& engine() { return engine_; }
   rvt::Cq& cq() { return *cq_; }
   Memory& memory() { return memory_; }
   Auditor& auditor() { return auditor_; }
+  Failures& failures() { return failures_; }
   rvt::Srq& SrqFor(ReceiveQueue& queue);
   void ArmCq(rvt::Notify when);
   void ArmSrq(ReceiveQueue& queue, uint32_t limit);
@@ -52,6 +55,7 @@ class Node final : public rvt::Host {
   const HostSpec& spec_;
   const net::HostIndex index_;
   Ledger& ledger_;
+  Failures& failures_;
   net::Random random_;
   Memory memory_;
   Auditor auditor_;

@@ -102,6 +102,10 @@ void PostRequest(Ledger& ledger, Node& node, rvt::Qp& qp, Request& request) {
     send.invalidate = request.window->key;
   }
 
+  if (!end.in_error && !end.in_sqe) {  // as in a live run, what is flushed anyway does not count
+    send.fail_with = node.failures().OnSendRequest(end.host, end.reliable());
+    if (send.fail_with != rvt::WcStatus::kSuccess) NoteInjected(request, send.fail_with);
+  }
   NotePosted(ledger, request);
   node.memory().SetInline(work.inline_data ? &request.buffer : nullptr);
   node.Expect(node.engine().PostSend(qp, send), "posting a request");

@@ -54,13 +54,14 @@ class Simulation {
     network_.AddListener(tally_);
     if (watcher) network_.AddListener(*watcher);
     for (const HostSpec& host : scenario.hosts) {
-      Node& node = nodes_.emplace_back(scenario, AddToNetwork(host), mutant, ledger_);
+      Node& node = nodes_.emplace_back(scenario, AddToNetwork(host), mutant, ledger_, failures_);
       node.engine().Subscribe(tally_, {rvt::Topic::kWork, rvt::Topic::kRecovery});
       node.engine().Subscribe(agenda_, {rvt::Topic::kWork});
       if (watcher) watcher->OnHost(host, node.engine());
       node.Start();
     }
     LayLinks();
+    failures_.Start();
     users_.reserve(ledger_.ends().size());
     for (End& end : ledger_.ends()) {
       users_.emplace_back(ledger_, agenda_, nodes_[end.host], end);
@@ -174,6 +175,7 @@ class Simulation {
   }
 
   void Step(Time now) {
+    failures_.AdvanceTo(now);
     ledger_.SetTime(now);
     if (watcher_) watcher_->OnTime(now);
     for (Node& node : nodes_) node.engine().SetTime(now);
@@ -233,8 +235,10 @@ class Simulation {
       outcome_.received += request.receive.status == rvt::WcStatus::kSuccess;
       if (succeeded && !request.work->is_local()) outcome_.bytes += request.length;
     }
-    std::ranges::copy_if(scenario_.faults.rules, std::back_inserter(outcome_.unfired_rules),
-                         [this](const net::Rule& rule) { return !HasFired(rule); });
+    for (const net::Rule& rule : scenario_.faults.rules) {
+      if (!HasFired(rule)) outcome_.unfired_rules.push_back(FormatRule(rule));
+    }
+    failures_.AddUnfired(outcome_.unfired_rules);
   }
 
   bool HasFired(const net::Rule& rule) const {
@@ -254,6 +258,7 @@ class Simulation {
   Wiretap wiretap_{ledger_};
   Tally tally_{outcome_};
   net::Network network_;
+  Failures failures_{scenario_, network_, watcher_};
   std::deque<Node> nodes_;
   std::vector<User> users_;
   Agenda agenda_{ledger_, users_};

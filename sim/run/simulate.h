@@ -13,6 +13,7 @@ class Watcher : public net::NetworkListener {
   // Before the engine's first use. It is destroyed when the run ends.
   virtual void OnHost(const HostSpec&, rvt::Engine&) {}
   virtual void OnTime(rvt::Time) {}
+  virtual void OnFailure(net::HostIndex, const net::Failure&, bool /*ends*/) {}
 };
 
 struct Outcome {
@@ -31,7 +32,7 @@ struct Outcome {
   uint64_t retransmissions = 0;
   uint64_t faults = 0;  // packets that the plan or the network disturbed
   std::array<uint64_t, rvt::kMarks> marks{};
-  std::vector<net::Rule> unfired_rules;
+  std::vector<std::string> unfired_rules;
 
   bool all_succeeded() const { return succeeded == requests; }
 };

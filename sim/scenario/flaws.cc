@@ -186,6 +186,20 @@ Verdict Check(const Scenario& scenario, const PartitionSpec& partition) {
   return Check(scenario, partition.between);
 }
 
+// What a failure rule should have been; empty if it is right.
+std::string ExpectedOf(const Scenario& scenario, const net::Failure& failure) {
+  using enum net::Failure::Kind;
+  if (failure.kind != kPortDown && failure.kind != kPartition && failure.kind != kFailCompletion) {
+    return "a failure that the engine sees (port down, partition or fail completion; the others "
+           "need `softrvt run`)";
+  }
+  if (failure.device != 0) return "softrvt0, a simulated host's only device,";
+  for (const std::string& host : {failure.host, failure.other_host}) {
+    if (!host.empty() && !scenario.FindHost(host)) return OneOf("host", scenario.hosts);
+  }
+  return "";
+}
+
 template <typename Spec>
 std::optional<Flaw> CheckAll(const Scenario& scenario, const char* table,
                              const std::vector<Spec>& specs, auto&... context) {
@@ -218,6 +232,11 @@ std::optional<Flaw> FindFlaw(const Scenario& scenario) {
     if (rule.host.empty() || scenario.FindHost(rule.host)) continue;
     return Flaw{"faults", 0, "rules",
                 OneOf("host", scenario.hosts) + " in '" + net::FormatRule(rule) + "'"};
+  }
+  for (const net::Failure& failure : scenario.faults.failures) {
+    const std::string expected = ExpectedOf(scenario, failure);
+    if (expected.empty()) continue;
+    return Flaw{"faults", 0, "rules", expected + " in '" + FormatFailure(failure) + "'"};
   }
   return std::nullopt;
 }

@@ -43,8 +43,10 @@ class Generator {
     if (random_.Chance(0.3)) AddQueueEvents();
     if (random_.Chance(0.92)) AddFaults();
     if (random_.Chance(0.05)) AddLastingFault();
-    if (random_.Chance(0.08)) AddPartition();
+    if (random_.Chance(0.04)) AddPartition();
     if (random_.Chance(0.3)) scenario_.recovery = rvt::Recovery::kAdaptive;
+    if (random_.Chance(0.05)) AddOutage();
+    if (random_.Chance(0.01)) AddFailedCompletion();
     return std::move(scenario_);
   }
 
@@ -353,6 +355,38 @@ class Generator {
         {.between = {pair.host(side), pair.host(Opposite(side)), random_.Chance(0.5)},
          .at = start + SomePause(),
          .duration = 1us + UpTo(random_.Pick({1, 4, 4, 16}) * ack_timeout())});
+  }
+
+  // Mostly a flap that retries can outlast.
+  void AddOutage() {
+    net::Failure& failure = scenario_.faults.failures.emplace_back();
+    const PairSpec& pair = OneOf(scenario_.pairs);
+    const Side side = SomeSide();
+    if (random_.Chance(0.8)) failure.host = pair.host(side);
+    if (!failure.host.empty() && pair.from != pair.to && random_.Chance(0.3)) {
+      failure.kind = net::Failure::Kind::kPartition;
+      failure.other_host = pair.host(Opposite(side));
+      failure.one_way = random_.Chance(0.5);
+    }
+    if (random_.Chance(0.6)) {
+      net::Rule& packet = failure.after.emplace();
+      packet.first = packet.last = random_.Between(1, random_.Pick({10, 100}));
+    } else {
+      failure.at = OneOf(scenario_.work).at;
+      failure.at += SomePause();
+    }
+    if (random_.Chance(0.95))
+      failure.duration = 1us + UpTo(random_.Pick({1, 3, 8}) * ack_timeout());
+  }
+
+  void AddFailedCompletion() {
+    using enum rvt::WcStatus;
+    const uint64_t victim = random_.Between(1, scenario_.work.size());
+    scenario_.faults.failures.push_back(
+        {.kind = net::Failure::Kind::kFailCompletion,
+         .first = victim,
+         .last = victim,
+         .status = random_.Pick({kRemoteAccess, kRetryExceeded, kLocalProtection, kGeneral})});
   }
 
   net::Random random_;

@@ -171,9 +171,8 @@ class Reader {
     return !rules || std::ranges::all_of(ItemsOf(*rules), [&](const toml::node* item) {
       if (!item->is_string()) return RefuseValue("rules", *item, "a rule such as \"drop 2nd ack\"");
       std::string why;
-      const auto rule = net::ParseRule(item->as_string()->get(), net::RuleScope::kSimulator, why);
-      if (rule) faults.rules.push_back(*rule);
-      return rule || Refuse(*item, "rules: " + why);
+      return net::ParseFault(item->as_string()->get(), net::RuleScope::kSimulator, faults, why) ||
+             Refuse(*item, "rules: " + why);
     });
   }
 

@@ -54,6 +54,9 @@ std::string Body(HostSpec& host) {
 std::string Body(net::FaultPlan& faults) {
   std::string rules;
   for (const net::Rule& rule : faults.rules) rules += "  " + Quoted(net::FormatRule(rule)) + ",\n";
+  for (const net::Failure& failure : faults.failures) {
+    rules += "  " + Quoted(net::FormatFailure(failure)) + ",\n";
+  }
   return Keys(faults) + (rules.empty() ? "" : "rules = [\n" + rules + "]\n");
 }
 

@@ -119,6 +119,7 @@ class Shrinker {
   bool CutWorkload() {
     bool changed = Remove([](Scenario& s) -> auto& { return s.events; });
     changed |= Remove([](Scenario& s) -> auto& { return s.partitions; });
+    changed |= Remove([](Scenario& s) -> auto& { return s.faults.failures; });
     changed |= Remove([](Scenario& s) -> auto& { return s.work; });
     changed |= Remove([](Scenario& s) -> auto& { return s.pairs; });
     changed |= Remove([](Scenario& s) -> auto& { return s.hosts; });
@@ -155,7 +156,7 @@ class Shrinker {
     PacketLog log;
     Simulate(best_, mutant_, &log);
     Scenario pinned = best_;
-    pinned.faults = {.rules = best_.faults.rules};
+    pinned.faults = {.rules = best_.faults.rules, .failures = best_.faults.failures};
     for (size_t i = 0; i < log.entries().size(); ++i) {
       const PacketLog::Entry& entry = log.entries()[i];
       if (entry.fault.action == net::Action::kPass || entry.fault.rule >= 0) continue;

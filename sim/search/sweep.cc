@@ -12,7 +12,7 @@ thread_local std::optional<uint64_t> seed_in_progress;
 
 void Add(SweepResult& result, uint64_t seed, Outcome& outcome) {
   if (result.seeds++ == 0) result.unfired_rules = outcome.unfired_rules;
-  std::erase_if(result.unfired_rules, [&](const net::Rule& rule) {
+  std::erase_if(result.unfired_rules, [&](const std::string& rule) {
     return std::ranges::count(outcome.unfired_rules, rule) == 0;
   });
   result.all_succeeded += outcome.all_succeeded();

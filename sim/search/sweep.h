@@ -28,7 +28,7 @@ struct SweepResult {
   uint64_t requests = 0;
   uint64_t packets = 0;
   std::array<uint64_t, rvt::kMarks> seeds_reaching{};
-  std::vector<net::Rule> unfired_rules;  // in any seed
+  std::vector<std::string> unfired_rules;  // in any seed
   std::map<uint64_t, Violation> failures;
 };
 

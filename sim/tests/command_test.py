@@ -32,6 +32,25 @@ def test_a_run_reports_its_recovery(softrvt):
     assert report["goodput_bits_per_second"] == 4096 * 8 * 10**9 // report["virtual_time_ns"]
 
 
+def test_recovery_can_be_chosen(softrvt):
+    def microseconds(*options):
+        output = softrvt("sim", "write", "--json", "--fault", "drop last write", *options)
+        return json.loads(output)["virtual_time_ns"] / 1000
+
+    assert microseconds() == microseconds("--recovery", "classic") > 60_000
+    assert microseconds("--recovery", "Adaptive") < 2000
+    assert 'recovery = "adaptive"' in softrvt("sim", "write", "--recovery", "adaptive", "--print")
+
+
+def test_a_failure_shows_in_the_ladder(softrvt):
+    softrvt("sim", "write", "--fault", "port down after 1st write for 1ms on host a",
+            "--trace", "t")
+    ladder = softrvt("trace", "t")
+    rule = "port down after 1st write for 1ms on host a"
+    assert ladder.index(rule) < ladder.index("end of " + rule)
+    assert "port-down" in ladder  # on the packets that it cost
+
+
 def test_every_listed_name_is_accepted(softrvt):
     names = [line.split()[0] for line in softrvt("sim", "--list").splitlines()]
     assert names[0] == "random" and "tid-write" in names
@@ -93,6 +112,8 @@ def test_a_terminal_shows_progress():
     (["sim", "--mutant", "nonesuch"], "--list-mutants"),
     (["sim", "--fault", "lose it"], "expected drop"),
     (["sim", "send", "--fault", "drop 1st ack from z"], "the name of a host (a, b)"),
+    (["sim", "--fault", "change gid"], "need `softrvt run`"),
+    (["sim", "--recovery", "quick"], "classic or adaptive"),
     (["sim", "--trace", "no/such/folder"], "cannot write no/such/folder"),
     (["explore"], "SCENARIO"),
 ])
