@@ -207,6 +207,18 @@ def soft_roce() -> Figures:
     return figures
 
 
+def recovery() -> Figures:
+    """Adaptive recovery at 1% loss, and the same line with none just before it."""
+    lossy = "--loss 1% --recovery adaptive"
+    stream, ping = f"ib_write_bw -s {MEBIBYTE} -t 16", "ib_send_lat -s 64 -n 20000"
+    clean_gbit, lossy_gbit = gbit(stream, seconds=1), gbit(stream, lossy, seconds=1)
+    clean_us, lossy_us = float(perftest(ping)[5]), float(perftest(ping, lossy)[5])
+    return {"adaptive_write_gbit": lossy_gbit,
+            "adaptive_write_to_no_loss": lossy_gbit / clean_gbit,
+            "adaptive_mean_lat_us": lossy_us,
+            "adaptive_mean_lat_to_no_loss": lossy_us / clean_us}
+
+
 LOSS_PERCENTS = [0.01, 0.03, 0.1, 0.3, 1, 2, 5]
 
 
@@ -220,7 +232,7 @@ GROUPS: dict[str, Callable[[], Figures]] = {
     "floor": lambda: named_figures("udp_floor"),
     "breakdown": lambda: named_figures("softrvt", "run", "--", "breakdown"),
     **{group.__name__: group
-       for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, loss,
-                     soft_roce]},
+       for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, recovery,
+                     loss, soft_roce]},
 }
 ON_REQUEST = ["loss", "soft_roce"]

@@ -15,6 +15,7 @@
 #include "provider/recording.h"
 #include "provider/schedule/real_scheduler.h"
 #include "provider/shim/hooks.h"
+#include "provider/timeout_hint.h"
 #include "provider/ucma/node.h"
 #include "provider/verbs/driver.h"
 #include "provider/virtual/virtual_scheduler.h"
@@ -26,6 +27,8 @@ namespace {
 
 // With the usual seven retries, this rides out a peer that is kept off the CPU for 130 ms.
 constexpr rvt::Duration kAckTimeoutFloor = std::chrono::milliseconds(16);
+// A real peer often answers this late, because it has to be woken or is holding its ACK.
+constexpr rvt::Duration kProbeTimeoutFloor = std::chrono::microseconds(500);
 
 const topology::Settings* settings;  // never destroyed: the progress thread outlives static objects
 pid_t loader;  // the process that loaded us, of which this may be a forked child
@@ -54,6 +57,8 @@ rvt::Config MakeEngineConfig() {
   rvt::Config config;
   config.min_ack_timeout = settings->min_ack_timeout.value_or(
       settings->virtual_time ? rvt::Duration() : kAckTimeoutFloor);
+  config.recovery = settings->recovery.value_or(rvt::Recovery::kClassic);
+  if (!settings->virtual_time) config.min_probe_timeout = kProbeTimeoutFloor;
   config.never_give_up = settings->never_give_up;
   config.send_completion_delay = check::SendCompletionDelay(*settings);
   config.standard_roce = settings->roce;
@@ -69,16 +74,15 @@ uint64_t FaultStreamOf(topology::Job& job) {
 }
 
 Device::Config MakeDeviceConfig(uint32_t index, uint64_t fault_stream) {
-  Device::Config config = {
-      .index = index,
-      .addressing = {.own =
-                         settings->address.value_or(topology::AddressOf({settings->host, index})),
-                     .chosen = settings->address || settings->is_cluster(),
-                     .siblings = settings->devices,
-                     .standard_roce = settings->roce},
-      .engine = MakeEngineConfig(),
-      .tid = {.enabled = settings->tid},
-      .faults = settings->faults};
+  Device::Config config = {.index = index,
+                           .addressing = {.own = settings->address.value_or(
+                                              topology::AddressOf({settings->host, index})),
+                                          .chosen = settings->address || settings->is_cluster(),
+                                          .siblings = settings->devices,
+                                          .standard_roce = settings->roce},
+                           .engine = MakeEngineConfig(),
+                           .tid = {.enabled = settings->tid},
+                           .faults = settings->faults};
   config.faults.direction = fault_stream + index;
   return config;
 }
@@ -134,6 +138,11 @@ std::unique_ptr<Process> BuildProcess() {
                                          : BuildRealProcess(FaultStreamOf(*job));
   if (!process) return nullptr;
   check::AttachDiagnostics(*process, *settings);
+  if (const rvt::Config engine = MakeEngineConfig(); !settings->faults.empty() &&
+                                                     !settings->virtual_time &&
+                                                     engine.recovery == rvt::Recovery::kClassic) {
+    HintAtTimeouts(*process, *job, engine.min_ack_timeout);
+  }
   if (settings->has_fixed_address()) make_link = nullptr;
   process->Attach(std::make_unique<Failures>(*process, std::move(job), settings->host,
                                              settings->faults, make_link));

@@ -61,6 +61,8 @@ class Job {
 
   // How many of the job's processes have asked with this `key` before.
   uint32_t CountUse(uint64_t key);
+  // True for only the first of the job's processes to ask.
+  bool ClaimHint() { return !state_->hinted.exchange(true); }
 
  private:
   struct State {
@@ -68,6 +70,7 @@ class Job {
     Origin origin;
     std::atomic<uint64_t> revision;
     std::atomic<size_t> rule_count;
+    std::atomic<bool> hinted;
     std::atomic<uint32_t> uses[16384];
     Rule rules[kMaxRules];
   };
