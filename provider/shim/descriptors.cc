@@ -50,8 +50,7 @@ INTERPOSE(ssize_t, write, int fd, const void* bytes, size_t count) {
 
 INTERPOSE(int, close, int fd) {
   if (shim::IsHidden(fd)) return Fail(EBADF);
-  shim::Forget(fd);
-  return NEXT(close)(fd);
+  return shim::Close(fd, NEXT(close));
 }
 
 INTERPOSE(int, close_range, unsigned first, unsigned last, int flags) {

@@ -214,14 +214,23 @@ bool WriteEmulated(int fd, const void* bytes, size_t count, ssize_t& result) {
   return true;
 }
 
-void Forget(int fd) {
-  if (!MayBeKnown(fd)) return;
+// Releasing a file takes a while. Were the descriptor still open, another thread's command would
+// go to the socket behind it, and raise SIGPIPE.
+int Close(int fd, int (*close)(int)) {
+  if (!MayBeKnown(fd)) return close(fd);
   Entry* entry = nullptr;
   {
     Locked locked;
     entry = Place(fd, nullptr);
   }
+  const int result = close(fd), error = errno;
   Unreference(entry);
+  errno = error;
+  return result;
+}
+
+void Forget(int fd) {
+  Close(fd, [](int) { return 0; });
 }
 
 void NoteDuplicate(int original, int copy) {

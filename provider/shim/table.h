@@ -17,6 +17,7 @@ bool WriteEmulated(int fd, const void* bytes, size_t count, ssize_t& result);
 
 // Call before `fd` is closed.
 void Forget(int fd);
+int Close(int fd, int (*close)(int));  // forgets it too
 // Call once `copy` has become a duplicate of `original`. It replaces whatever `copy` was.
 void NoteDuplicate(int original, int copy);
 // Moves a private descriptor away from this number. False, with errno set, if there is no room.
