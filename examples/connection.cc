@@ -14,9 +14,47 @@ void Require(bool ok, const char* what) {
   std::exit(1);
 }
 
-Endpoint::Endpoint() : channel_(rdma_create_event_channel()) {
-  Require(channel_ != nullptr, "rdma_create_event_channel; is there an RDMA device?");
+namespace {
+
+rdma_event_channel* CreateChannel() {
+  rdma_event_channel* channel = rdma_create_event_channel();
+  Require(channel != nullptr, "rdma_create_event_channel; is there an RDMA device?");
+  return channel;
 }
+
+rdma_cm_id* Expect(rdma_event_channel* channel, rdma_cm_event_type type) {
+  rdma_cm_event* event = nullptr;
+  Require(rdma_get_cm_event(channel, &event) == 0, "rdma_get_cm_event");
+  Require(event->event == type, rdma_event_str(event->event));
+  rdma_cm_id* id = event->id;
+  rdma_ack_cm_event(event);
+  return id;
+}
+
+void StartHandshake(int (*call)(rdma_cm_id*, rdma_conn_param*), rdma_cm_id* id) {
+  rdma_conn_param parameters{.retry_count = 7, .rnr_retry_count = 7};
+  Require(call(id, &parameters) == 0, "connecting");
+}
+
+}  // namespace
+
+Listener::Listener(const char* ip) : channel_(CreateChannel()) {
+  if (ip == nullptr) ip = std::getenv("RDMA_ADDRESS");
+  Require(inet_pton(AF_INET, ip != nullptr ? ip : "127.0.0.1", &address_.sin_addr) == 1,
+          "RDMA_ADDRESS must be an IPv4 address");
+  Require(rdma_create_id(channel_, &id_, nullptr, RDMA_PS_TCP) == 0 &&
+              rdma_bind_addr(id_, reinterpret_cast<sockaddr*>(&address_)) == 0 &&
+              rdma_listen(id_, 1) == 0,
+          "listening");
+  address_.sin_port = rdma_get_src_port(id_);
+}
+
+Listener::~Listener() {
+  rdma_destroy_id(id_);
+  rdma_destroy_event_channel(channel_);
+}
+
+Endpoint::Endpoint() : channel_(CreateChannel()) {}
 
 Endpoint::~Endpoint() {
   rdma_destroy_qp(id_);
@@ -73,15 +111,6 @@ ibv_wc Endpoint::Await() {
 
 void Endpoint::Disconnect() { Require(rdma_disconnect(id_) == 0, "rdma_disconnect"); }
 
-rdma_cm_id* Endpoint::Expect(rdma_cm_event_type type) {
-  rdma_cm_event* event = nullptr;
-  Require(rdma_get_cm_event(channel_, &event) == 0, "rdma_get_cm_event");
-  Require(event->event == type, rdma_event_str(event->event));
-  rdma_cm_id* id = event->id;
-  rdma_ack_cm_event(event);
-  return id;
-}
-
 void Endpoint::CreateQp() {
   uint8_t ack_timeout = 14;  // 67 ms
   rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout, 1);
@@ -99,35 +128,42 @@ void Endpoint::CreateQp() {
           "creating a QP");
 }
 
-Connection::Connection(const char* ip) {
-  if (ip == nullptr) ip = std::getenv("RDMA_ADDRESS");
-  sockaddr_in address{.sin_family = AF_INET};
-  Require(inet_pton(AF_INET, ip != nullptr ? ip : "127.0.0.1", &address.sin_addr) == 1,
-          "RDMA_ADDRESS must be an IPv4 address");
-  auto* name = reinterpret_cast<sockaddr*>(&address);
-  rdma_cm_id* listener = nullptr;
-  Require(rdma_create_id(server.channel_, &listener, nullptr, RDMA_PS_TCP) == 0 &&
-              rdma_bind_addr(listener, name) == 0 && rdma_listen(listener, 1) == 0,
-          "listening");
-  address.sin_port = rdma_get_src_port(listener);
-
+void Endpoint::Resolve(sockaddr_in server) {
   constexpr int kResolveMs = 2000;
-  Require(rdma_create_id(client.channel_, &client.id_, nullptr, RDMA_PS_TCP) == 0 &&
-              rdma_resolve_addr(client.id_, nullptr, name, kResolveMs) == 0,
-          "rdma_resolve_addr");
-  client.Expect(RDMA_CM_EVENT_ADDR_RESOLVED);
-  Require(rdma_resolve_route(client.id_, kResolveMs) == 0, "rdma_resolve_route");
-  client.Expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+  Require(
+      rdma_create_id(channel_, &id_, nullptr, RDMA_PS_TCP) == 0 &&
+          rdma_resolve_addr(id_, nullptr, reinterpret_cast<sockaddr*>(&server), kResolveMs) == 0,
+      "rdma_resolve_addr");
+  Expect(channel_, RDMA_CM_EVENT_ADDR_RESOLVED);
+  Require(rdma_resolve_route(id_, kResolveMs) == 0, "rdma_resolve_route");
+  Expect(channel_, RDMA_CM_EVENT_ROUTE_RESOLVED);
+  CreateQp();
+}
 
-  rdma_conn_param parameters{.retry_count = 7, .rnr_retry_count = 7};
-  client.CreateQp();
-  Require(rdma_connect(client.id_, &parameters) == 0, "rdma_connect");
-  server.id_ = server.Expect(RDMA_CM_EVENT_CONNECT_REQUEST);
-  server.CreateQp();
-  Require(rdma_accept(server.id_, &parameters) == 0, "rdma_accept");
-  client.Expect(RDMA_CM_EVENT_ESTABLISHED);
-  server.Expect(RDMA_CM_EVENT_ESTABLISHED);
-  rdma_destroy_id(listener);
+void Endpoint::AwaitRequest(Listener& listener) {
+  id_ = Expect(listener.channel_, RDMA_CM_EVENT_CONNECT_REQUEST);
+  Require(rdma_migrate_id(id_, channel_) == 0, "rdma_migrate_id");
+  CreateQp();
+}
+
+void Endpoint::Connect() {
+  StartHandshake(rdma_connect, id_);
+  Expect(channel_, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+void Endpoint::Accept() {
+  StartHandshake(rdma_accept, id_);
+  Expect(channel_, RDMA_CM_EVENT_ESTABLISHED);
+}
+
+Connection::Connection(const char* ip) {
+  Listener listener(ip);
+  client.Resolve(listener.address());
+  StartHandshake(rdma_connect, client.id_);
+  server.AwaitRequest(listener);
+  StartHandshake(rdma_accept, server.id_);
+  Expect(client.channel_, RDMA_CM_EVENT_ESTABLISHED);
+  Expect(server.channel_, RDMA_CM_EVENT_ESTABLISHED);
 }
 
 }  // namespace softrvt::examples

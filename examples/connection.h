@@ -1,5 +1,5 @@
-// What the examples share: both ends of one RC connection, made with rdma_cm inside one process,
-// so that a scenario reads from top to bottom. Nothing here knows about softrvt.
+// What the examples share: the ends of an RC connection, made with rdma_cm. Most keep both in one
+// process, so that a scenario reads from top to bottom. Nothing here knows about softrvt.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -31,12 +31,36 @@ struct Buffer {
   }
 };
 
+class Listener {
+ public:
+  // On a free port of `ip`, or else $RDMA_ADDRESS, which an adapter needs, or else 127.0.0.1.
+  explicit Listener(const char* ip = nullptr);
+  Listener(const Listener&) = delete;
+  ~Listener();
+
+  const sockaddr_in& address() const { return address_; }
+
+ private:
+  friend class Endpoint;
+
+  rdma_event_channel* channel_;
+  rdma_cm_id* id_ = nullptr;
+  sockaddr_in address_{.sin_family = AF_INET};
+};
+
 // One end: a QP, and one CQ for both of its queues.
 class Endpoint {
  public:
   Endpoint();
   Endpoint(const Endpoint&) = delete;
   ~Endpoint();  // the QP goes first, so that no work can refer to the buffers
+
+  // Either of these creates the QP, which can then take receives.
+  void Resolve(sockaddr_in server);
+  void AwaitRequest(Listener& listener);
+  // And the matching one of these connects it.
+  void Connect();
+  void Accept();
 
   ibv_qp* qp() const { return id_->qp; }
   ibv_pd* pd() const { return pd_; }
@@ -53,7 +77,6 @@ class Endpoint {
  private:
   friend struct Connection;
 
-  rdma_cm_id* Expect(rdma_cm_event_type type);
   void CreateQp();
 
   rdma_event_channel* channel_;
@@ -64,8 +87,7 @@ class Endpoint {
 };
 
 struct Connection {
-  // Connects over `ip`, or else $RDMA_ADDRESS, which an adapter needs, or else 127.0.0.1.
-  explicit Connection(const char* ip = nullptr);
+  explicit Connection(const char* ip = nullptr);  // as for a Listener
 
   Endpoint client;
   Endpoint server;
