@@ -2,20 +2,27 @@
 #include <memory>
 
 #include "cli/launch/device_options.h"
+#include "cli/launch/directories.h"
 #include "cli/launch/error.h"
 #include "cli/launch/sysfs.h"
 #include "cli/subcommands.h"
+#include "replay/job/job.h"
 
 namespace softrvt::cli {
 namespace {
 
 int PrintEnvironment(DeviceOptions& options) {
   topology::Settings settings = options.Apply();
-  if (settings.virtual_time) return Fail(kExitUsage, topology::kVirtualNeedsLauncher);
   const std::string unserved = topology::NeedsLauncher(settings);
   if (!unserved.empty()) return Fail(kExitUsage, unserved);
   Variables variables = LoaderVariables();
   variables["SYSFS_PATH"] = PrepareSysfs(settings);
+  if (settings.virtual_time) {
+    const std::string guest = ListableLibraryDirectory() / kReplayName;
+    std::string& preload = variables["LD_PRELOAD"];
+    if (preload.find(guest) == preload.npos) preload += ":" + guest;
+    variables[replay::kLauncherVariable] = fs::read_symlink("/proc/self/exe");
+  }
   options.PickSeed(settings);
   variables.insert(options.variables().begin(), options.variables().end());
   for (const auto& [name, value] : variables) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace softrvt::replay {
 
@@ -19,7 +20,7 @@ class Witness {
 };
 
 // Times are nanoseconds since the job began, and INT64_MAX is never. Only one thread of the job
-// runs at a time, and it keeps running through every call here but Sleep and OnEmptyPoll.
+// runs at a time, and it keeps running through every call here but Sleep, OnVerb and OnEmptyPoll.
 class Api {
  public:
   // Names this process for as long as it runs this program.
@@ -33,6 +34,8 @@ class Api {
   virtual const char* NetworkPath() = 0;  // of a file that all processes share, empty at first
   virtual Identity Self() = 0;
   virtual bool IsAlive(Identity identity) = 0;
+  // How many processes with a device have ended. Each such end wakes the other devices' threads.
+  virtual uint64_t DevicesGone() = 0;
 
   // Makes the calling thread the one that serves this process's devices. It runs as soon as it is
   // due.
@@ -42,6 +45,11 @@ class Api {
   virtual bool Sleep(int64_t deadline, int descriptor) = 0;
   virtual void WakeDevice(Identity owner, int64_t time) = 0;
 
+  // The locks that this code takes are no scheduling points. Which ones the provider takes depends
+  // on what it records and on the state of the heap, and neither may change a run.
+  virtual void IgnoreLocksOf(std::span<const char> code) = 0;
+
+  virtual void OnVerb() = 0;       // one has ended, and the seed may let others run
   virtual void OnEmptyPoll() = 0;  // lets others run, and time pass
   virtual void OnDelivery() = 0;   // ends the OnEmptyPoll of this process's threads
   virtual void OnProgress() = 0;   // work was posted or completed

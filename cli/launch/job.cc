@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <functional>
 #include <set>
 
 #include "cli/launch/environment.h"
@@ -88,6 +89,17 @@ std::unique_ptr<topology::Job> StartJob(const topology::Settings& settings) {
   return job;
 }
 
+void ShowFailuresBy(topology::Job& job, const std::function<rvt::Time()>& clock) {
+  topology::Timeline timeline(job);
+  timeline.Refresh();
+  std::error_code ignored;
+  for (const fs::path& tree : fs::directory_iterator(job.directory(), ignored)) {
+    const std::string name = tree.filename();
+    if (!name.starts_with(kHostPrefix)) continue;
+    timeline.Show(tree, std::atoi(&name[kHostPrefix.size()]), clock);
+  }
+}
+
 }  // namespace
 
 rvt::Time NowIn(const topology::Job& job) {
@@ -95,14 +107,7 @@ rvt::Time NowIn(const topology::Job& job) {
 }
 
 void ShowFailures(topology::Job& job) {
-  topology::Timeline timeline(job);
-  timeline.Refresh();
-  std::error_code ignored;
-  for (const fs::path& tree : fs::directory_iterator(job.directory(), ignored)) {
-    const std::string name = tree.filename();
-    if (!name.starts_with(kHostPrefix)) continue;
-    timeline.Show(tree, std::atoi(&name[kHostPrefix.size()]), [&job] { return NowIn(job); });
-  }
+  ShowFailuresBy(job, [&job] { return NowIn(job); });
 }
 
 JobMembership::JobMembership(const topology::Settings& settings, const topology::Settings& given,
@@ -144,11 +149,16 @@ void JobMembership::AddRules(const net::FaultPlan& plan) {
 
 // Each process that uses a device does this too, and on time. Here it is for those that only look.
 void JobMembership::Update() {
-  const rvt::Time now = MonotonicNow();
-  if (job_->origin().virtual_time || (!timeline_->is_stale() && now < next_change_)) return;
-  timeline_->Refresh();
-  next_change_ = timeline_->NextChange(now);
-  ShowFailures(*job_);
+  if (!job_->origin().virtual_time) UpdateBy(MonotonicNow);
+}
+
+rvt::Time JobMembership::UpdateBy(const std::function<rvt::Time()>& clock) {
+  if (const rvt::Time now = clock(); timeline_->is_stale() || now >= next_change_) {
+    timeline_->Refresh();
+    next_change_ = timeline_->NextChange(now);
+    ShowFailuresBy(*job_, clock);
+  }
+  return next_change_;
 }
 
 void JobMembership::ReportUnfiredRules() {

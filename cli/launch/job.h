@@ -1,6 +1,7 @@
 // One `run`'s part in a job: the outermost starts it, and those inside join it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -31,9 +32,10 @@ class JobMembership {
   void Enter(const topology::Settings& settings);
   void Keep() { removes_job_ = false; }  // for processes that outlive the launcher
 
-  // Whether the launcher has to stay, for the two below.
+  // Whether the launcher has to stay, for those below.
   bool has_rules() const { return !rules_.empty(); }
-  void Update();
+  void Update();  // does nothing in virtual time, whose clock only the job can give
+  rvt::Time UpdateBy(const std::function<rvt::Time()>& clock);  // returns when to call it again
   void ReportUnfiredRules();
 
  private:

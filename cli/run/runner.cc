@@ -53,6 +53,11 @@ void Runner::StartVirtualJob(const Request& request, const topology::Settings& s
         .guest_library = ListableLibraryDirectory() / kReplayName,
         .gdb_script = ShellQuote(LibraryDirectory() / kGdbScriptName),
         .warnings = &warnings_};
+    options.update = [&job](replay::Nanos now) {
+      return job.UpdateBy([now] { return rvt::Time(rvt::Duration(now)); })
+          .time_since_epoch()
+          .count();
+    };
     if (request.timeout) options.timeout = request.timeout->count();
     if (request.pause_at) options.pause_at = request.pause_at->count();
     Export(LoaderVariables());

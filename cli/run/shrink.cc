@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
+#include <ctime>
 #include <map>
 #include <set>
 #include <tuple>
@@ -62,12 +64,31 @@ std::vector<Suspect> FindSuspects(const trace::Trace& trace) {
   return suspects;
 }
 
+// A trial may compute for ever, which no limit on virtual time would end.
+void KillSelfAfter(Clock::duration limit) {
+  sigevent event = {.sigev_signo = SIGKILL, .sigev_notify = SIGEV_SIGNAL};
+  const itimerspec setting = {.it_value = {std::chrono::ceil<std::chrono::seconds>(limit).count()}};
+  timer_t timer = {};
+  if (timer_create(CLOCK_MONOTONIC, &event, &timer) == 0)
+    timer_settime(timer, 0, &setting, nullptr);
+}
+
 class Shrinker {
  public:
   Shrinker(Runner& runner, const Request& request, const topology::Settings& settings, int status)
       : runner_(runner), request_(request), settings_(WithoutFiles(settings)), status_(status) {}
 
   std::optional<Rules> Run() {
+    const std::optional<Rules> rules = Search();
+    if (!rules || !timeout_is_ours_ || status_ != replay::kExitDeadlock) return rules;
+    request_.timeout.reset();
+    trials_ = 0;
+    deadline_ = Clock::now() + kPatience;
+    return StatusWith(*rules) == status_ ? rules : std::nullopt;
+  }
+
+ private:
+  std::optional<Rules> Search() {
     const std::vector<Suspect> suspects = Investigate();
     if (FailsWith({})) return Rules();
     // The last faults before a failure are the likeliest.
@@ -88,11 +109,10 @@ class Shrinker {
     return std::nullopt;
   }
 
- private:
   // The exit status, or nothing if there is no time for it.
   std::optional<int> Try(const std::function<int()>& run) {
     if (++trials_ > kMostTrials || Clock::now() > deadline_) return std::nullopt;
-    const pid_t child = StartAside(run);
+    const pid_t child = StartAside([&] { return KillSelfAfter(kPatience), run(); });
     std::optional<Finished> finished;
     do {
       finished = AwaitAside(runner_.supervisor());
@@ -114,19 +134,27 @@ class Shrinker {
     // With other faults the job may never end.
     const auto& events = reader.trace().events;
     const rvt::Duration length(events.empty() ? 0 : events.back().time);
-    if (!request_.timeout) request_.timeout = 2 * length + std::chrono::minutes(10);
+    if (timeout_is_ours_) request_.timeout = 2 * length + std::chrono::minutes(10);
     return FindSuspects(reader.trace());
   }
 
+  std::optional<int> StatusWith(const Rules& rules) {
+    return Try([&] {
+      for (const std::string& variable : kRandomFaults) unsetenv(variable.c_str());
+      Rules all = rules;
+      if (const char* given = std::getenv("SOFTRVT_FAULT")) all.insert(all.begin(), given);
+      if (!all.empty()) Export({{"SOFTRVT_FAULT", absl::StrJoin(all, "\n")}});
+      return runner_.Run(request_, settings_).status;
+    });
+  }
+
+  // A job that polls in vain reaches our timeout long before it is judged to be stuck. Run checks
+  // the last word on those.
   bool FailsWith(const Rules& rules) {
     if (!tried_.insert(rules).second) return false;
-    return status_ == Try([&] {
-             for (const std::string& variable : kRandomFaults) unsetenv(variable.c_str());
-             Rules all = rules;
-             if (const char* given = std::getenv("SOFTRVT_FAULT")) all.insert(all.begin(), given);
-             if (!all.empty()) Export({{"SOFTRVT_FAULT", absl::StrJoin(all, "\n")}});
-             return runner_.Run(request_, settings_).status;
-           });
+    const std::optional<int> status = StatusWith(rules);
+    return status == status_ ||
+           (timeout_is_ours_ && status == replay::kExitTimeout && status_ == replay::kExitDeadlock);
   }
 
   // Drops ever shorter runs of rules, for as long as the job still fails.
@@ -145,7 +173,8 @@ class Shrinker {
   Request request_;
   const topology::Settings settings_;
   const int status_;
-  const Clock::time_point deadline_ = Clock::now() + kPatience;
+  const bool timeout_is_ours_ = !request_.timeout;
+  Clock::time_point deadline_ = Clock::now() + kPatience;
   std::set<Rules> tried_;
   int trials_ = 0;
 };

@@ -28,12 +28,11 @@ class Sweeper {
 
   Outcome OneByOne() {
     // A bar would garble output that goes to the same terminal.
-    std::optional<ProgressBar> bar;
-    if (!isatty(STDOUT_FILENO)) bar.emplace();
+    ProgressBar bar(isatty(STDOUT_FILENO) ? ProgressBar::Style::kLines : ProgressBar::Style::kBar);
     for (uint64_t seed = seeds_.first;; ++seed) {
       const Ending ending = RunSeed(settings_, seed);
       if (ending.status != 0 || seed == seeds_.last || interrupted()) return {seed, ending};
-      if (bar) bar->Update(seed - seeds_.first + 1, seeds_.last - seeds_.first + 1);
+      bar.Update(seed - seeds_.first + 1, seeds_.last - seeds_.first + 1);
     }
   }
 

@@ -11,26 +11,28 @@ namespace softrvt::cli {
 namespace {
 
 constexpr size_t kWidth = 30;
-constexpr auto kInterval = std::chrono::milliseconds(100);
+constexpr std::chrono::milliseconds kBetweenBars(100), kBetweenLines(2000);
 constexpr char kWipeLine[] = "\r\033[K";
 
 }  // namespace
 
-ProgressBar::ProgressBar() : visible_(isatty(STDERR_FILENO)) {}
+ProgressBar::ProgressBar(Style style) : style_(style), visible_(isatty(STDERR_FILENO)) {}
 
 ProgressBar::~ProgressBar() {
-  if (drawn_ != start_) std::fputs(kWipeLine, stderr);
+  if (style_ == Style::kBar && drawn_ != start_) std::fputs(kWipeLine, stderr);
 }
 
 void ProgressBar::Update(uint64_t done, uint64_t total) {
-  if (!visible_ || done == 0 || done > total || Clock::now() - drawn_ < kInterval) return;
+  const bool in_place = style_ == Style::kBar;
+  const auto interval = in_place ? kBetweenBars : kBetweenLines;
+  if (!visible_ || done == 0 || done > total || Clock::now() - drawn_ < interval) return;
   drawn_ = Clock::now();
   const double share = static_cast<double>(done) / static_cast<double>(total);
   const double seconds = std::chrono::duration<double>(drawn_ - start_).count();
   std::string bar(static_cast<size_t>(share * kWidth), '#');
   bar.resize(kWidth, '.');
-  absl::FPrintF(stderr, "%s[%s] %d/%d, %.0f s left", kWipeLine, bar, done, total,
-                seconds / share - seconds);
+  absl::FPrintF(stderr, "%s[%s] %d/%d, %.0f s left%s", in_place ? kWipeLine : "", bar, done, total,
+                seconds / share - seconds, in_place ? "" : "\n");
 }
 
 }  // namespace softrvt::cli

@@ -17,6 +17,8 @@ class Component {
   virtual void RunTimers() {}  // once NextDeadline() has come; engine().now() is the time
 
   virtual void OnUnreachable(const rvt::Route&, rvt::Bytes /*start*/) {}  // see PacketSink
+  // Another process that had a device has ended. Only a job in virtual time knows that.
+  virtual void OnProcessGone() {}
 
   // A QP is about to be connected along `path`. A component that refuses has said why.
   virtual bool AcceptsPeer(rvt::Qpn, const rvt::QpAttributes& /*path*/) { return true; }

@@ -117,6 +117,9 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   void AddObserver(PortObserver& observer) { observers_.push_back(&observer); }
   void RemoveObserver(PortObserver& observer);
 
+  void OnProcessGone() {
+    for (const auto& component : components_) component->OnProcessGone();
+  }
   bool AcceptsPeer(rvt::Qpn qpn, const rvt::QpAttributes& path) const {
     return std::ranges::all_of(components_,
                                [&](const auto& each) { return each->AcceptsPeer(qpn, path); });

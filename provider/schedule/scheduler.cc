@@ -23,6 +23,7 @@ void Scheduler::Lock::Release() {
   scheduler->mutex_.unlock();
   pthread_setcancelstate(cancel_state_, nullptr);
   deferred_signals_.reset();
+  scheduler->OnReleased();
 }
 
 void Scheduler::Acquire() {

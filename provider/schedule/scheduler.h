@@ -85,6 +85,8 @@ class Scheduler {
  protected:
   // The lock is about to be released, and NextDeadline() may have come nearer.
   virtual void Reschedule() {}
+  // And now it has been, so the thread may be kept waiting.
+  virtual void OnReleased() {}
 
   const std::vector<Task*>& tasks() const { return tasks_; }
   rvt::Time now() const { return now_; }  // as the tasks last heard it

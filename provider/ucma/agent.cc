@@ -56,6 +56,10 @@ void Agent::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {
   if (manager_) manager_->OnUnreachable(route.destination, start);
 }
 
+void Agent::OnProcessGone() {
+  if (manager_) manager_->OnProcessGone();
+}
+
 // The identifiers stay, for threads that are still running.
 void Agent::OnExit() {
   for (const auto& [connection, id] : std::exchange(connections_, {})) {

@@ -37,6 +37,7 @@ class Agent final : public Component, private PortObserver, private rvt::cm::Cli
   rvt::Time NextDeadline() const override;
   void RunTimers() override { manager_->RunTimers(); }
   void OnUnreachable(const rvt::Route& route, rvt::Bytes start) override;
+  void OnProcessGone() override;
   void OnExit() override;
   void OnPortEvent(PortEvent event) override;
 

@@ -40,9 +40,9 @@ Service::Service(Process& process, const Options& options)
     : process_(process),
       started_(process.scheduler().Now()),
       port_space_(options.virtual_time ? options.port_space_file : PortSpace::kOfThisNamespace) {
-  const rvt::cm::Config config = {
-      .never_give_up = options.never_give_up,
-      .probe_interval = options.virtual_time ? rvt::Duration{0} : kProbeInterval};
+  const rvt::cm::Config config = {.never_give_up = options.never_give_up,
+                                  .probe_interval = kProbeInterval,
+                                  .hears_of_deaths = options.virtual_time};
   for (const auto& device : process.devices()) {
     agents_.push_back(&device->Attach(std::make_unique<Agent>(*this, *device, config)));
   }

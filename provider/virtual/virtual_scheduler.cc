@@ -5,8 +5,12 @@
 #include <cerrno>
 #include <cstdio>
 #include <string>
+#include <utility>
 
 #include "provider/schedule/quiet_thread.h"
+
+// The linker puts these around the code of this library.
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
 
 namespace softrvt::provider {
 namespace {
@@ -38,7 +42,9 @@ replay::Api* FindJob() {
 }
 
 VirtualScheduler::VirtualScheduler(replay::Api& job, SharedNetwork& network)
-    : job_(job), network_(network), self_(job.Self()) {}
+    : job_(job), network_(network), self_(job.Self()) {
+  job.IgnoreLocksOf({+__ehdr_start, +__etext});
+}
 
 std::unique_ptr<Link> VirtualScheduler::MakeLink(Device::Config& config) {
   const int station = network_.Join(config.addressing.own);
@@ -70,8 +76,12 @@ int VirtualScheduler::Watch(int descriptor, Trigger trigger, std::function<void(
 
 void VirtualScheduler::RunThread() {
   job_.BecomeDevice(*this);
+  uint64_t devices_gone = job_.DevicesGone();
   for (bool readable = false;;) {
     Lock lock(*this);
+    if (std::exchange(devices_gone, job_.DevicesGone()) != job_.DevicesGone()) {
+      for (Device* device : devices_) device->OnProcessGone();
+    }
     if (readable) watched_.ServeOne();
     if (PumpAll()) job_.OnDelivery();
     rvt::Time deadline = NextDeadline();
@@ -85,11 +95,13 @@ void VirtualScheduler::RunThread() {
 
 void VirtualScheduler::Reschedule() { job_.WakeDevice(self_, InNanoseconds(NextDeadline())); }
 
-void VirtualScheduler::AfterPoll(Poll outcome, Lock& lock) {
+void VirtualScheduler::OnReleased() {
+  std::exchange(poll_was_idle_, false) ? job_.OnEmptyPoll() : job_.OnVerb();
+}
+
+void VirtualScheduler::AfterPoll(Poll outcome, Lock&) {
   if (outcome == Poll::kTraffic) job_.OnDelivery();
-  if (outcome != Poll::kIdle) return;
-  lock.Release();
-  job_.OnEmptyPoll();
+  poll_was_idle_ = outcome == Poll::kIdle;
 }
 
 void VirtualScheduler::OnRetired(const rvt::Completion&) {

@@ -31,6 +31,7 @@ class VirtualScheduler final : public Scheduler, rvt::Observer, replay::Witness 
 
  private:
   void Reschedule() override;
+  void OnReleased() override;
   [[noreturn]] void RunThread();
 
   void OnPosted(const rvt::Posted&) override { job_.OnProgress(); }
@@ -47,6 +48,7 @@ class VirtualScheduler final : public Scheduler, rvt::Observer, replay::Witness 
   std::vector<Device*> devices_;
   WatchSet watched_;
   bool serving_ = false;
+  bool poll_was_idle_ = false;
 };
 
 }  // namespace softrvt::provider

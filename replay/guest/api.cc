@@ -4,11 +4,13 @@
 
 #include "replay/guest/call.h"
 #include "replay/guest/calls/file.h"
+#include "replay/guest/tricks.h"
 
 namespace softrvt::replay {
 namespace {
 
-constexpr uint64_t kFutilityOfARetry = 3200;  // ten thousand in a row make a deadlock
+constexpr uint64_t kFutilityOfARetry = 3200;      // ten thousand in a row make a deadlock
+constexpr uint64_t kFutilityOfADevicesTurn = 32;  // its timers may never run out
 
 class GuestApi final : public Api {
  public:
@@ -22,6 +24,8 @@ class GuestApi final : public Api {
     return process.used && process.image == identity.image;
   }
 
+  uint64_t DevicesGone() override { return job->devices_gone; }
+
   void BecomeDevice(Witness& given) override {
     witness = &given;
     replay::Self().device = true;
@@ -33,6 +37,7 @@ class GuestApi final : public Api {
     const auto readable = [&] { return descriptor >= 0 && Readiness(descriptor, POLLIN) != 0; };
     if (deadline > job->now && readable()) return true;
     BeginWait("");
+    job->futility += kFutilityOfADevicesTurn;
     Park(descriptor >= 0 ? kDescriptors : 0, deadline > kEndOfTime ? kNever : deadline);
     return false;
   }
@@ -42,8 +47,10 @@ class GuestApi final : public Api {
     if (thread != kNobody && time <= kEndOfTime) WakeBy(*job, job->threads[thread], time);
   }
 
-  void OnEmptyPoll() override { Idle("ibv_poll_cq"); }
-  void OnDelivery() override { Stir(*job, kDelivery, replay::Self().process); }
+  void IgnoreLocksOf(std::span<const char> code) override { ignored_lockers = code; }
+  void OnVerb() override { SchedulingPoint(); }
+  void OnEmptyPoll() override { IdleInPoll(); }
+  void OnDelivery() override { NoteDelivery(); }
   void OnProgress() override { NoteUsefulCall(); }
   void OnFutileRetry() override { job->futility += kFutilityOfARetry; }
   void OnOutsidePeer(const char* peer) override { Raise(Notice::kOutsidePeer, peer); }

@@ -9,6 +9,7 @@ namespace {
 
 void OnFault(int signal, siginfo_t* info, void* raw_context) {
   auto& context = *static_cast<ucontext_t*>(raw_context);
+  if (TakeStepFromDebugger(context)) return;
   greg_t* const registers = context.uc_mcontext.gregs;
   const auto* code = reinterpret_cast<const uint8_t*>(registers[REG_RIP]);
   const bool two_byte_opcode = info->si_code == SI_KERNEL && code[0] == 0x0f;

@@ -3,8 +3,11 @@
 #include <pthread.h>
 
 #include "replay/guest/call.h"
+#include "replay/guest/tricks.h"
 
 namespace replay = softrvt::replay;
+
+std::span<const char> replay::ignored_lockers;
 
 namespace {
 
@@ -15,14 +18,44 @@ Function* Next(std::atomic<Function*>& cache, const char* name) {
   return function;
 }
 
+void OnLockCall(const void* caller) {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(caller) -
+                           reinterpret_cast<uintptr_t>(replay::ignored_lockers.data());
+  if (replay::job && offset >= replay::ignored_lockers.size()) replay::NoteLockCall();
+}
+
 }  // namespace
 
-// Most races between threads lie between one lock and the next. Every verb takes a lock too.
-extern "C" [[gnu::visibility("default")]] int pthread_mutex_lock(pthread_mutex_t* mutex) {
+// Most races between threads lie just before a lock, or just after it is given up. Read locks are
+// left out: UCX takes one whenever the heap grows, which would let a trace change the run.
+extern "C" {
+
+[[gnu::visibility("default")]] int pthread_mutex_lock(pthread_mutex_t* mutex) {
   static std::atomic<int (*)(pthread_mutex_t*)> next;
-  if (replay::job) replay::SchedulingPoint();
-  return Next(next, "pthread_mutex_lock")(mutex);
+  OnLockCall(__builtin_return_address(0));
+  return Next(next, __func__)(mutex);
 }
+
+[[gnu::visibility("default")]] int pthread_mutex_trylock(pthread_mutex_t* mutex) {
+  static std::atomic<int (*)(pthread_mutex_t*)> next;
+  OnLockCall(__builtin_return_address(0));
+  return Next(next, __func__)(mutex);
+}
+
+[[gnu::visibility("default")]] int pthread_mutex_unlock(pthread_mutex_t* mutex) {
+  static std::atomic<int (*)(pthread_mutex_t*)> next;
+  const int error = Next(next, __func__)(mutex);
+  OnLockCall(__builtin_return_address(0));
+  return error;
+}
+
+[[gnu::visibility("default")]] int pthread_rwlock_wrlock(pthread_rwlock_t* lock) {
+  static std::atomic<int (*)(pthread_rwlock_t*)> next;
+  OnLockCall(__builtin_return_address(0));
+  return Next(next, __func__)(lock);
+}
+
+}  // extern "C"
 
 // libstdc++'s std::random_device would ask the processor.
 #define SOFTRVT_RANDOM_DEVICE "_ZNSt13random_device9_M_getvalEv"

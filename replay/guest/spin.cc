@@ -15,6 +15,20 @@
 #include "replay/guest/text.h"
 #include "replay/guest/tricks.h"
 
+// For replay.gdb, which turns the trap of each step into a fault.
+extern "C" {
+[[gnu::visibility("default")]] greg_t softrvt_stepped_to;
+extern const char softrvt_step_detour[];
+}
+asm(R"(
+  .pushsection .text
+  .globl softrvt_step_detour
+  .type softrvt_step_detour, @function
+softrvt_step_detour:
+  hlt
+  .popsection
+)");
+
 namespace softrvt::replay {
 namespace {
 
@@ -85,8 +99,6 @@ void WaitForChange(Places places, ucontext_t& context) {
 
 class Probe {
  public:
-  bool active() const { return active_; }
-
   void Begin(ucontext_t& context) {
     if (activity_ != job->activity) quiet_since_ = ProcessorTime();
     activity_ = job->activity;
@@ -100,7 +112,7 @@ class Probe {
 
   void OnStep(ucontext_t& context) {
     const uintptr_t here = context.uc_mcontext.gregs[REG_RIP];
-    if (activity_ != job->activity) return End(context);
+    if (!active_ || activity_ != job->activity) return End(context);
     if (stage_ == Stage::kFindLap) return FindLap(context, here);
     if (++steps_ > 2 * lap_length_) return End(context);
     if (stage_ == Stage::kGoToAnchor && here == anchor_) {
@@ -116,13 +128,13 @@ class Probe {
     Step(context);
   }
 
+ private:
+  enum class Stage : uint8_t { kFindLap, kGoToAnchor, kConfirm };
+
   void End(ucontext_t& context) {
     active_ = false;
     context.uc_mcontext.gregs[REG_EFL] &= ~kTrapFlag;
   }
-
- private:
-  enum class Stage : uint8_t { kFindLap, kGoToAnchor, kConfirm };
 
   void Step(ucontext_t& context) {
     operand_ = DecodeOperand(context.uc_mcontext.gregs, thread_pointer_);
@@ -203,15 +215,19 @@ void OnPoke(int signal, siginfo_t* info, void* raw_context) {
 
 void OnTrap(int signal, siginfo_t* info, void* raw_context) {
   auto& context = *static_cast<ucontext_t*>(raw_context);
-  if (info->si_code != TRAP_TRACE) {
-    // A debugger that passes our steps on passes its own breakpoints too.
-    if (!job->debuggable) PassToProgram(signal, info, context);
-    return;
-  }
-  probe.active() ? probe.OnStep(context) : probe.End(context);
+  if (info->si_code != TRAP_TRACE) return PassToProgram(signal, info, context);
+  probe.OnStep(context);
 }
 
 }  // namespace
+
+bool TakeStepFromDebugger(ucontext_t& context) {
+  greg_t& here = context.uc_mcontext.gregs[REG_RIP];
+  if (here != AsRegister(+softrvt_step_detour)) return false;
+  here = softrvt_stepped_to;
+  probe.OnStep(context);
+  return true;
+}
 
 void InstallSpinProbe() {
   TakeSignal(kPokeSignal, OnPoke);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+#include <valgrind/valgrind.h>
 
 #include "replay/guest/call.h"
 #include "replay/guest/calls/exec.h"
@@ -66,8 +67,9 @@ void UseAuxiliaryVector(char** environment) {
 
 [[gnu::constructor]] void Start(int count, char** arguments, char** environment) {
   const char* const path = FindVariable(environment, kJobVariable);
-  if (!path) return;
+  if (!path) return RelaunchIfAsked({arguments, static_cast<size_t>(count)}, environment);
   const char* const program = count > 0 ? arguments[0] : "a program";
+  if (RUNNING_ON_VALGRIND) GiveUp(program, "valgrind makes its system calls for it");
   job = MapJob(path);
   if (!job) GiveUp(program, "its job has ended, or is another user's");
 

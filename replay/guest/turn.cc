@@ -20,6 +20,7 @@ Witness* witness = nullptr;
 namespace {
 
 constexpr uint64_t kFutilityOfASwitch = 32;  // it costs about as much as so many empty polls
+constexpr uint64_t kFutilityOfASystemCall = 32;
 
 // The job is about to be killed. What the program has printed must not be lost with it.
 [[noreturn]] void SayLastWords() {
@@ -75,11 +76,24 @@ Nanos StrideOfPoll(uint32_t polls) {
 // Slow enough that a program can calibrate one clock against another.
 Nanos StrideOfClock(uint32_t reads) { return Nanos{25} << std::min(reads / 16384, 18U); }
 
+// Slower still, since honest work can take many locks.
+Nanos StrideOfLock(uint32_t calls) { return Nanos{50} << std::min(calls >> 22, 14U); }
+
+void PassIdleTime(std::string_view call, int descriptor, uint64_t futility) {
+  Thread& self = Self();
+  if (self.unseen || self.device || self.tracer) return;
+  BeginWait(call, descriptor);
+  job->futility += futility;
+  const bool hopeful = self.hopeful_polls > 0;
+  self.hopeful_polls -= hopeful;
+  Park(kDelivery, After(*job, StrideOfPoll(hopeful ? 0 : self.empty_polls++)));
+}
+
 }  // namespace
 
 void NoteUsefulCall() {
   Thread& self = Self();
-  self.empty_polls = self.clock_reads = self.queries = 0;
+  self.empty_polls = self.clock_reads = self.lock_calls = self.queries = 0;
   NoteProgress(*job);
 }
 
@@ -146,11 +160,22 @@ void CallSupervisor() {
 }
 
 void Idle(std::string_view call, int descriptor) {
-  Thread& self = Self();
-  if (self.unseen || self.device || self.tracer) return;
-  BeginWait(call, descriptor);
-  ++job->futility;
-  Park(kDelivery, After(*job, StrideOfPoll(self.empty_polls++)));
+  PassIdleTime(call, descriptor, kFutilityOfASystemCall);
+}
+
+void IdleInPoll() { PassIdleTime("ibv_poll_cq", -1, 1); }
+
+void NoteDelivery() {
+  constexpr uint8_t kQueuesInALap = 16;  // the thread may look at others before the one with news
+  const int process = Self().process;
+  for (Thread& thread : job->threads.all()) {
+    if (thread.process == process) thread.hopeful_polls = kQueuesInALap;
+  }
+  Stir(*job, kDelivery, process);
+}
+
+void NoteLockCall() {
+  if (!Self().unseen) SchedulingPoint(StrideOfLock(Self().lock_calls++));
 }
 
 Nanos ReadClock() {

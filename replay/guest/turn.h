@@ -42,6 +42,13 @@ void CallSupervisor();
 // The thread has looked for something and found nothing. The more often it has, the longer this
 // takes.
 void Idle(std::string_view call, int descriptor = -1);
+void IdleInPoll();  // the same for ibv_poll_cq, which makes no system call
+// The device of this process has done something, so its threads' next looks may succeed.
+void NoteDelivery();
+
+// A scheduling point that takes ever longer in a thread that does nothing else, and so may be
+// polling under the lock.
+void NoteLockCall();
 
 // The time, for the program. Reading it takes time, or a loop that waits for it would never end.
 Nanos ReadClock();

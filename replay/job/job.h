@@ -25,6 +25,7 @@ inline constexpr Nanos kEndOfTime = kSecond * 3600 * 24 * 365 * 200;
 inline constexpr Nanos kUptimeAtStart = 1000 * kSecond;
 
 inline constexpr char kJobVariable[] = "SOFTRVT_VIRTUAL_JOB";  // the path of the shared memory
+inline constexpr char kLauncherVariable[] = "SOFTRVT_VIRTUAL_LAUNCHER";  // set by `softrvt env`
 inline constexpr int kMaxThreads = 4096, kMaxProcesses = 1024, kMaxTimers = 1024;
 inline constexpr int kNobody = -1;
 
@@ -70,9 +71,11 @@ struct Thread {
   // One stream each, so that what a thread draws does not depend on what others have drawn.
   net::Random choices{0};
   net::Random entropy{0};
-  uint32_t empty_polls = 0;  // these three count calls in a row with nothing to show for them
+  uint32_t empty_polls = 0;  // these four count calls in a row with nothing to show for them
   uint32_t clock_reads = 0;
+  uint32_t lock_calls = 0;
   uint32_t queries = 0;
+  uint8_t hopeful_polls = 0;  // so many more are quick, since its device has done something
   uint64_t blocked_reserved_signals = 0;  // as the program believes
 };
 
@@ -94,7 +97,8 @@ struct Process {
   pid_t pid = 0;
   int parent = kNobody;
   int device_thread = kNobody;
-  uint64_t image = 0;  // unique to this process and the program that it now runs
+  uint64_t image = 0;          // unique to this process and the program that it now runs
+  uint64_t address_space = 0;  // the image that made it: clone can give a process its parent's
   Nanos start = 0;
   Name name = {};
   std::array<SignalAction, 4> reserved_actions = {};  // the program's, for signals that we take
@@ -127,6 +131,7 @@ struct Notice {
     kOutsidePeer,
     kCountingSpin,
     kRealClock,
+    kDebugger,
     kTableFull,
     kKinds
   };
@@ -195,6 +200,7 @@ struct Job {
   bool memory_changed = false;
   int program_threads = 0;
   uint64_t serial = 0;
+  uint64_t devices_gone = 0;
   uint16_t ports_picked = 0;
 
   // A job that only polls and times out is as stuck as one that sleeps.

@@ -24,7 +24,7 @@ Process* AddProcess(Job& job, int parent) {
   Process* process = job.processes.Add([](const Process& each) { return !each.used; });
   if (!process) return nullptr;
   process->parent = parent;
-  process->image = ++job.serial;
+  process->address_space = process->image = ++job.serial;
   process->start = job.now;
   if (parent != kNobody) {
     process->name = job.processes[parent].name;
@@ -48,8 +48,12 @@ Thread* AddThread(Job& job, int process, uint64_t entropy) {
 }
 
 void RemoveThread(Job& job, Thread& thread) {
-  if (!thread.device) --job.program_threads;
   thread.used = false;
+  if (!thread.device) return void(--job.program_threads);
+  ++job.devices_gone;
+  for (Thread& other : job.threads.all()) {
+    if (other.used && other.device) WakeBy(job, other, job.now);
+  }
 }
 
 void RemoveProcess(Job& job, int process) {
@@ -110,7 +114,7 @@ int Pick(Job& job) {
   const Nanos halt = std::min(job.limit, job.next_timer);
   while (!job.attention && job.now < halt) {
     const Thread* best = nullptr;
-    Nanos next = halt;
+    Nanos next = job.next_timer;
     job.urgent = halt;
     for (const Thread& thread : job.threads.all()) {
       if (!CanBePicked(job, thread)) continue;
@@ -124,7 +128,7 @@ int Pick(Job& job) {
     } else if (next == kNever || IsFutile(job)) {
       break;
     } else {
-      job.now = next;
+      job.now = std::min(next, halt);
     }
   }
   return kNobody;

@@ -40,6 +40,8 @@ struct Options {
   std::string guest_library;
   std::string gdb_script;
   const Warnings* warnings = nullptr;
+  // Called now and then while nothing of the job runs, and no later than the time that it returns.
+  std::function<Nanos(Nanos now)> update = [](Nanos) { return kNever; };
 };
 
 // Runs the job whose first process calls `execute`, which must not return, and ends this process as

@@ -99,6 +99,10 @@ std::string Describe(const Notice& notice) {
     case Notice::kRealClock:
       return "this system does not let --virtual take over " + subject + ", so " + program +
              " can see real time." + may_differ;
+    case Notice::kDebugger:
+      return program +
+             " calls ptrace, which cannot work inside a job under --virtual. Start the "
+             "program itself with --pause-at 0s, and attach the debugger from outside.";
     case Notice::kTableFull:
     case Notice::kKinds:
       break;

@@ -194,7 +194,8 @@ class Supervisor {
       }
       if (std::exchange(signalled_, false)) Stir(job_, kSignals);
       if (waits_for_input_ && Clock::now() - last_turn_ > 50ms) Stir(job_, kDescriptors);
-      job_.limit = std::min({end_, program_status_ ? kNever : options_.timeout, pause_at_, Pace()});
+      job_.limit = std::min({end_, program_status_ ? kNever : options_.timeout, pause_at_,
+                             options_.update(job_.now), Pace()});
       if (const int next = Pick(job_); next != kNobody) {
         last_turn_ = Clock::now();
         return Hand(next), std::nullopt;
@@ -235,11 +236,15 @@ class Supervisor {
       Stir(job_, kDescriptors);
       return std::nullopt;
     }
+    if (pause_at_ != kNever) Pause();  // its time will never come
     return Condemn(kExitDeadlock,
-                   "deadlock after " + Seconds(job_.last_progress) + " of virtual time: " +
-                       (IsFutile(job_) ? "since then the job has only polled, timed out or retried."
-                                       : "every thread waits, no packet is in flight and no timer "
-                                         "runs."));
+                   IsFutile(job_)
+                       ? "deadlock after " + Seconds(job_.last_progress) +
+                             " of virtual time: since then the job has only polled, timed out or "
+                             "retried."
+                       : "deadlock after " + Seconds(job_.now) +
+                             " of virtual time: every thread waits, no packet is in flight and no "
+                             "timer runs.");
   }
 
   // Each process flushes its standard output, and says what its QPs wait for.
@@ -284,8 +289,9 @@ class Supervisor {
     for (const Process& process : job_.processes.all()) {
       if (!process.used) continue;
       const pid_t pid = members_.PidIn(outside_.proc, job_.processes.IndexOf(process));
-      text +=
-          absl::StrFormat("\n  gdb -x %s -p %d  # %s", options_.gdb_script, pid, Describe(process));
+      // The files are the same in the job's mount namespace, which only root's gdb could enter.
+      text += absl::StrFormat("\n  gdb -iex 'set sysroot /' -x %s -p %d  # %s", options_.gdb_script,
+                              pid, Describe(process));
     }
     Say(text + absl::StrFormat("\nTo let the job go on:\n  kill -CONT %d", outside_.launcher));
     for (paused_ = true; paused_;) Wait(1s, /*watch_deaths=*/false);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <csignal>
-#include <ctime>
+#include <fstream>
 #include <utility>
+
+#include "absl/strings/str_format.h"
 
 namespace softrvt::replay {
 
@@ -19,14 +21,14 @@ Watchdog::Clock::duration Watchdog::Look(Thread& holder) {
   const Clock::duration shortest = now - last_spin_ < 20ms ? 50us : 2ms;
   if (const uint64_t activity = job_.activity; std::exchange(activity_, activity) != activity) {
     quiet_since_ = now;
-    processor_time_ = 0;
+    switches_.clear();
     return shortest;
   }
   // Probes slow a long computation, so they become rare.
   const Clock::duration pause =
       std::clamp<Clock::duration>((now - quiet_since_) / 4, shortest, 100ms);
   const Process& process = job_.processes[holder.process];
-  if (now - last_poke_ >= pause && !holder.execing && !process.doomed && IsBusy(process) &&
+  if (now - last_poke_ >= pause && !holder.execing && !process.doomed && IsBusy(process, holder) &&
       !holder.poked.exchange(true)) {
     tgkill(process.pid, holder.tid, kPokeSignal);
     last_poke_ = now;
@@ -34,16 +36,19 @@ Watchdog::Clock::duration Watchdog::Look(Thread& holder) {
   return std::min<Clock::duration>(pause, 10ms);
 }
 
-// A thread that a debugger holds or steps is quiet too, and a probe would get in the way.
-bool Watchdog::IsBusy(const Process& process) {
+// A thread that a debugger holds or steps is quiet too, and a probe would get in the way. Each of
+// its stops counts as a voluntary switch.
+bool Watchdog::IsBusy(const Process& process, const Thread& thread) {
   if (!job_.debuggable) return true;
-  clockid_t clock = 0;
-  timespec used = {};
-  if (clock_getcpuclockid(process.pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
-    return false;
-  const Nanos total = used.tv_sec * kSecond + used.tv_nsec;
-  const Nanos before = std::exchange(processor_time_, total);
-  return before != 0 && total - before > 25 * kMicrosecond;
+  std::ifstream status(absl::StrFormat("/proc/%d/task/%d/status", process.pid, thread.tid));
+  bool running = false;
+  for (std::string line; std::getline(status, line);) {
+    running |= line.starts_with("State:\tR");
+    if (line.starts_with("voluntary_ctxt_switches")) {
+      return std::exchange(switches_, line) == line && running;
+    }
+  }
+  return false;
 }
 
 }  // namespace softrvt::replay

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <string>
 
 #include "replay/job/job.h"
 
@@ -18,7 +19,7 @@ class Watchdog {
   Clock::duration quiet_time() const { return Clock::now() - quiet_since_; }
 
  private:
-  bool IsBusy(const Process& process);
+  bool IsBusy(const Process& process, const Thread& thread);
 
   Job& job_;
   uint64_t activity_ = 0;
@@ -26,7 +27,7 @@ class Watchdog {
   Clock::time_point quiet_since_ = Clock::now();
   Clock::time_point last_spin_;
   Clock::time_point last_poke_;
-  Nanos processor_time_ = 0;
+  std::string switches_;  // as /proc last showed them
 };
 
 }  // namespace softrvt::replay

@@ -206,7 +206,8 @@ void Manager::Enter(Connection& connection, State state) {
   connection.state = state;
   SetDeadline(connection, state == State::kTimeWait ? engine_.now() + config_.time_wait : kNever);
   if (state == State::kTimeWait || state == State::kClosed) Remember(connection, std::nullopt);
-  if (state == State::kEstablished && config_.probe_interval > Duration{0}) {
+  if (state == State::kEstablished && config_.probe_interval > Duration{0} &&
+      !config_.hears_of_deaths) {
     next_probe_ = std::min(next_probe_, engine_.now() + config_.probe_interval);
   }
 }
@@ -307,7 +308,13 @@ void Manager::ProbePeers() {
     if (connection.state == State::kEstablished) peers.insert(connection.peer);
   }
   for (const Endpoint& peer : peers) Transmit(peer, Encode({.body = Probe{}}));
-  next_probe_ = peers.empty() ? kNever : engine_.now() + config_.probe_interval;
+  const Time next = engine_.now() + config_.probe_interval;
+  next_probe_ = peers.empty() || next > last_probe_ ? kNever : next;
+}
+
+void Manager::OnProcessGone() {
+  next_probe_ = engine_.now();
+  last_probe_ = engine_.now() + config_.patience;
 }
 
 }  // namespace softrvt::rvt::cm

@@ -34,6 +34,8 @@ struct Config {
   Duration time_wait = std::chrono::milliseconds(512);
   // A killed process sends no DREQ, so peers are probed to draw an OnUnreachable(). 0: never.
   Duration probe_interval{0};
+  // The owner calls OnProcessGone(), and probes go out only for `patience` after that.
+  bool hears_of_deaths = false;
 
   size_t max_half_open = 4096;   // requests admitted and not yet established or ended
   size_t max_remembered = 1024;  // ended requests whose duplicates are still recognised
@@ -112,6 +114,7 @@ class Manager final : public ManagementAgent {
   void OnDatagram(const Route& route, Bytes mad) override;
   // Nothing listens at `destination`. `quoted` is what was reported of the packet, from its BTH.
   void OnUnreachable(const Endpoint& destination, Bytes quoted);
+  void OnProcessGone();  // some process, which may have been a peer
   Time NextDeadline() const;
   void RunTimers();
 
@@ -207,6 +210,7 @@ class Manager final : public ManagementAgent {
   std::deque<Origin> ended_order_;
   std::set<std::pair<Time, Id>> timers_;
   Time next_probe_ = kNever;
+  Time last_probe_ = kNever;  // none is due after this
 };
 
 }  // namespace softrvt::rvt::cm

@@ -86,6 +86,12 @@ def test_a_forked_child_has_other_qpns(host):
     assert len(set(run(host, "fork", "spin")[0].stdout.splitlines())) == 2
 
 
+def test_under_env_each_program_is_a_job_of_its_own(host):
+    script = 'eval "$(softrvt env --virtual --seed 1 --loss 2%)"; both_ends transfer read'
+    outputs = {host.execute(["sh", "-c", script]).stdout for _ in range(2)}
+    assert outputs == {run(host, "transfer", "read", ["--loss", "2%"])[0].stdout}
+
+
 def test_it_excludes_a_real_network(host):
     line = ["softrvt", "run", "--virtual", "--addr", "127.0.0.1", "true"]
     assert "--virtual" in host.execute(line, status=2).stderr

@@ -145,7 +145,7 @@ void FinishExec() {
   }
   self.tid = process.pid;
   self.execing = self.tracer = process.watches_outside = false;
-  process.image = ++job->serial;
+  process.address_space = process.image = ++job->serial;
   process.device_thread = kNobody;
   Kernel(SYS_prctl, PR_GET_NAME, process.name.data());
   DropTimersAfterExec();

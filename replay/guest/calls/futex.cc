@@ -15,13 +15,17 @@ struct Futex {
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(word); }
 };
 
+bool SharesOurMemory(const Thread& thread) {
+  return job->processes[thread.process].address_space == OwnProcess().address_space;
+}
+
 // Another process may have the word at any address with the same offset in its page. Such waiters
 // are all woken, since a futex is allowed to wake for nothing.
 long WakeOtherProcesses(const Futex& futex) {
   constexpr uintptr_t kPage = 4096;
   long woken = 0;
   for (Thread& thread : job->threads.all()) {
-    if (thread.used && thread.futex && thread.futex_shared && thread.process != Self().process &&
+    if (thread.used && thread.futex && thread.futex_shared && !SharesOurMemory(thread) &&
         thread.futex % kPage == futex.address() % kPage) {
       thread.futex = 0;
       WakeBy(*job, thread, job->now);
@@ -36,7 +40,7 @@ long Wake(const Futex& futex, int most, uint32_t bits = FUTEX_BITSET_MATCH_ANY) 
   for (; woken < most; ++woken) {
     Thread* first = nullptr;
     for (Thread& thread : job->threads.all()) {
-      if (thread.used && thread.process == Self().process && thread.futex == futex.address() &&
+      if (thread.used && thread.futex == futex.address() && SharesOurMemory(thread) &&
           (thread.futex_bits & bits) && (!first || thread.futex_ticket < first->futex_ticket)) {
         first = &thread;
       }

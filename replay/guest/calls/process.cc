@@ -82,6 +82,8 @@ long Clone(const Call& call, const CloneRequest& request) {
   child->tid = static_cast<pid_t>(result);
   if (new_process) {
     process->pid = child->tid;
+    if (request.stack && (request.flags & CLONE_VM))
+      process->address_space = OwnProcess().address_space;
     if (request.flags & CLONE_VFORK) self.vfork_child = index;
     CallSupervisor();  // which must watch the child before it can die
   }
@@ -143,8 +145,17 @@ long Control(Call& call) {
   return call.PassOn();
 }
 
-// LeakSanitizer stops every thread of its process like this, and does not need them meanwhile.
+// LeakSanitizer stops every thread of its process, from one that shares its memory, and does not
+// need them meanwhile. A debugger would wait for a thread that waits for the token.
 long Trace(Call& call) {
+  const auto is_target = [&](const Thread& thread) {
+    return thread.used && thread.tid == call.Int(1) &&
+           job->processes[thread.process].address_space == OwnProcess().address_space;
+  };
+  if (!Self().tracer && std::ranges::none_of(job->threads.all(), is_target)) {
+    Raise(Notice::kDebugger, call.name);
+    return -EPERM;
+  }
   Self().tracer = true;
   return call.PassOn();
 }
