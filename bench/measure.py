@@ -162,6 +162,24 @@ def startup() -> Figures:
     return {"startup_added_ms": statistics.median(added)}
 
 
+def replay() -> Figures:
+    def seconds(options: str, server: str, client: str) -> float:
+        """Without --virtual, this includes the tenth of a second in which the server starts."""
+        script = f"{server} & sleep 0.1; {client} && wait $!"
+        start = time.perf_counter()
+        output_of(["softrvt", "run", *options.split(), "--", "sh", "-c", script])
+        return time.perf_counter() - start
+
+    seeds = 50
+    rping = "rping -a 127.0.0.1 -C 10"
+    sweep = seconds(f"--virtual --loss 1% --seeds 1..{seeds} -j 2", f"{rping} -s", f"{rping} -c")
+    writes = f"ib_write_bw -F -s {MEBIBYTE} -n 1024 -p {free_port()}"
+    return {"replay_hour_asleep_s": seconds("--virtual", "sleep 3600", "true"),
+            "replay_rping_seeds_per_s": seeds / sweep,
+            "replay_gib_virtual_s": seconds("--virtual", writes, f"{writes} 127.0.0.1"),
+            "replay_gib_live_s": seconds("", writes, f"{writes} 127.0.0.1") - 0.1}
+
+
 def ucx_row(test: str, size: int, count: int) -> list[str]:
     port = free_port()
     server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
@@ -233,6 +251,6 @@ GROUPS: dict[str, Callable[[], Figures]] = {
     "breakdown": lambda: named_figures("softrvt", "run", "--", "breakdown"),
     **{group.__name__: group
        for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, recovery,
-                     loss, soft_roce]},
+                     replay, loss, soft_roce]},
 }
 ON_REQUEST = ["loss", "soft_roce"]
