@@ -15,3 +15,14 @@ def unit_test(name, srcs, deps, tags = [], **attributes):
         deps = deps + ["//bazel:gtest_main"],
         **attributes
     )
+
+def embed_toml(name, srcs):
+    """Writes NAME.inc, with {"stem", "text"} for each file."""
+    native.genrule(
+        name = name,
+        srcs = srcs,
+        outs = [name + ".inc"],
+        cmd = """for file in $(SRCS); do
+            printf '{"%s", R"toml(' "$$(basename $$file .toml)"; cat $$file; echo ')toml"},'
+        done >$@""",
+    )

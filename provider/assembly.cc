@@ -57,7 +57,7 @@ rvt::Config MakeEngineConfig() {
   rvt::Config config;
   config.min_ack_timeout = settings->min_ack_timeout.value_or(
       settings->virtual_time ? rvt::Duration() : kAckTimeoutFloor);
-  config.recovery = settings->recovery.value_or(rvt::Recovery::kClassic);
+  config.recovery = settings->recovery.value_or(settings->adapter.recovery);
   if (!settings->virtual_time) config.min_probe_timeout = kProbeTimeoutFloor;
   config.never_give_up = settings->never_give_up;
   config.send_completion_delay = check::SendCompletionDelay(*settings);
@@ -172,7 +172,7 @@ void PrimeUnwinder() {
       settings->job_directory.empty() ? ""
                                       : settings->job_directory + "/" + topology::Job::kStateFile);
   ucma::RegisterNode({settings->never_give_up, settings->virtual_time, job_file->c_str()});
-  verbs::RegisterDevice(settings->allow_untested_rdma_core);
+  verbs::RegisterDevice(settings->adapter, settings->allow_untested_rdma_core);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "topology/cluster.h"
 
+#include <algorithm>
+
 namespace softrvt::topology {
 namespace {
 
@@ -22,6 +24,16 @@ std::optional<Place> PlaceOf(const rvt::IpAddress& address) {
                        .gid_changes = subnet == 0 ? 0 : subnet - kFirstChangedSubnet + 1};
   const bool fits = place.host <= net::kLastHost && place.device < net::kMaxDevices;
   return fits && AddressOf(place) == address ? std::optional(place) : std::nullopt;
+}
+
+uint16_t LidOf(const rvt::IpAddress& address) {
+  const Place place = PlaceOf(address).value_or(Place());
+  return place.host * net::kMaxDevices + place.device + 1;
+}
+
+Place PlaceOfLid(uint16_t lid) {
+  const uint32_t index = lid - 1U;
+  return {std::min(index / net::kMaxDevices, net::kLastHost + 1), index % net::kMaxDevices};
 }
 
 std::optional<uint32_t> DeviceNamed(std::string_view name) {

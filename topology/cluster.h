@@ -21,6 +21,10 @@ struct Place {
 rvt::IpAddress AddressOf(const Place& place);
 std::optional<Place> PlaceOf(const rvt::IpAddress& address);  // empty if no device can have it
 
+// On an InfiniBand link layer: 16 H + D + 1, which a change of GID leaves alone.
+uint16_t LidOf(const rvt::IpAddress& address);
+Place PlaceOfLid(uint16_t lid);  // on a host that cannot exist, if no device can have it
+
 using net::DeviceName;
 std::optional<uint32_t> DeviceNamed(std::string_view name);
 

@@ -7,6 +7,7 @@
 
 #include "net/fault/text.h"
 #include "net/fault/units.h"
+#include "topology/cluster.h"
 
 namespace softrvt::topology {
 namespace {
@@ -66,6 +67,20 @@ std::string AddRule(std::string_view value, Settings& settings) {
   std::string problem;
   ParseFault(value, net::RuleScope::kProcess, settings.faults, problem);
   return problem;
+}
+
+std::string SetAdapter(std::string_view values, Settings& settings) {
+  while (!values.empty()) {
+    const std::string_view value = values.substr(0, values.find(','));
+    std::string problem = ApplyProfileValue(value, settings.adapter);
+    if (!problem.empty()) return problem;
+    values.remove_prefix(std::min(value.size() + 1, values.size()));
+  }
+  return "";
+}
+
+std::string AddLimit(std::string_view value, Settings& settings) {
+  return LowerLimit(value, settings.adapter);
 }
 
 std::string SetReceiveBuffer(std::string_view value, Settings& settings) {
@@ -131,6 +146,13 @@ constexpr Setting kSettings[] = {
     {"--virtual", "SOFTRVT_VIRTUAL", kFlag, "",
      "Run the whole job on a simulated network and clock, so that a seed repeats it exactly",
      SetFlag<&Settings::virtual_time>},
+
+    {"--profile", "SOFTRVT_PROFILE", kValue, "NAME|FILE",
+     "Have the limits and capabilities of connectx, e810, rxe, hfi1 or a TOML file",
+     SetText<&Settings::profile>},
+    {"", "SOFTRVT_ADAPTER", kInternal, "", "", SetAdapter},
+    {"--limit", "SOFTRVT_LIMIT", kList, "NAME=VALUE",
+     "Lower a limit of the device, as in max_qp=2 or memlock=64KiB", AddLimit},
 
     {"--no-tid", "SOFTRVT_NO_TID", kFlag, "", "Never use TID RDMA", SetFlag<&Settings::tid, false>},
     {"--recovery", "SOFTRVT_RECOVERY", kValue, "MODE",
@@ -226,6 +248,11 @@ std::string FindConflict(const Settings& settings) {
                          &net::Failure::kind) > 0) {
     return "'change gid' picks the device's next address, so it excludes --addr and libfabric";
   }
+  if (settings.adapter.infiniband() && settings.address &&
+      (settings.roce || !PlaceOf(*settings.address))) {
+    return "a LID names no other machine, so an InfiniBand profile excludes --roce, and any --addr "
+           "but 127.H.0.(D+1)";
+  }
   if (settings.roce && !settings.address) return "--roce needs --addr";
   if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";
   if (!settings.check) {
@@ -245,6 +272,8 @@ std::string NeedsLauncher(const Settings& settings) {
     return "'" + FormatFailure(failure) + "' needs `softrvt run`, which gives all processes one " +
            "clock. It can start a shell or a debugger.";
   }
+  if (!settings.profile.empty())
+    return "SOFTRVT_PROFILE is read only by `softrvt run` and `softrvt env`";
   const char* option = !settings.pcap_file.empty()           ? "--pcap"
                        : !settings.trace_file.empty()        ? "--trace"
                        : !settings.check_report_file.empty() ? "--check-report"

@@ -14,6 +14,7 @@
 #include "net/fault/plan.h"
 #include "rvt/config.h"
 #include "rvt/types.h"
+#include "topology/adapter.h"
 
 namespace softrvt::topology {
 
@@ -21,6 +22,9 @@ struct Settings {
   net::FaultPlan faults;  // LoadSettings copies `seed` into it
   std::optional<uint64_t> seed;
   bool virtual_time = false;
+
+  Adapter adapter;
+  std::string profile;  // the launcher reads it, and hands on its values in its place
 
   bool tid = true;
   std::optional<rvt::Recovery> recovery;

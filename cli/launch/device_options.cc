@@ -9,13 +9,12 @@
 #include "cli/launch/directories.h"
 #include "cli/launch/error.h"
 #include "cli/launch/job.h"
+#include "cli/launch/profile.h"
 
 namespace softrvt::cli {
 namespace {
 
 using Form = topology::Setting::Form;
-
-constexpr char kFaultVariable[] = "SOFTRVT_FAULT";
 
 bool CanBind(const rvt::IpAddress& address) {
   sockaddr_in ipv4{.sin_family = AF_INET};
@@ -92,14 +91,21 @@ std::string DeviceOptions::ShellWords(const std::set<std::string>& without) cons
   return all;
 }
 
-topology::Settings DeviceOptions::Apply() const {
+topology::Settings DeviceOptions::Apply() {
   Variables variables = variables_;
-  // A run inside another adds its rules to the outer one's.
-  const char* outer_rules = std::getenv(kJobVariable) ? std::getenv(kFaultVariable) : nullptr;
-  if (outer_rules && *outer_rules && variables.contains(kFaultVariable)) {
-    variables[kFaultVariable].insert(0, std::string(outer_rules) + "\n");
+  // A run inside another adds its rules and limits to the outer one's.
+  for (const char* name : {"SOFTRVT_FAULT", "SOFTRVT_LIMIT"}) {
+    const char* outer = std::getenv(kJobVariable) ? std::getenv(name) : nullptr;
+    if (outer && *outer && variables.contains(name)) {
+      variables[name].insert(0, std::string(outer) + "\n");
+    }
   }
   Export(variables);
+  if (const char* profile = std::getenv("SOFTRVT_PROFILE"); profile && *profile) {
+    const Variables values = {{"SOFTRVT_ADAPTER", ReadProfile(profile)}, {"SOFTRVT_PROFILE", ""}};
+    for (const auto& [name, value] : values) variables_[name] = value;
+    Export(values);
+  }
   topology::Settings settings;
   const std::string problem = topology::LoadSettings(settings);
   if (!problem.empty()) throw Failure(kExitUsage, problem);

@@ -15,7 +15,7 @@ class DeviceOptions {
 
   // Exports the options that were given over the SOFTRVT_* variables that were inherited, and
   // returns what a program will make of the two. Throws if that cannot work on this host.
-  topology::Settings Apply() const;
+  topology::Settings Apply();
 
   // If `settings` call for a seed and have none, picks one, exports it and says so.
   void PickSeed(topology::Settings& settings);

@@ -10,6 +10,7 @@
 #include <map>
 #include <vector>
 
+#include "bazel/absl_strings.h"
 #include "cli/launch/error.h"
 #include "cli/launch/stand_ins.h"
 #include "topology/cluster.h"
@@ -78,7 +79,8 @@ std::string NodeGuid(const Gid& first) {
          ":" + digits.substr(6, 4);
 }
 
-Tree DescribeDevice(uint32_t index, const std::vector<Gid>& gids) {
+Tree DescribeDevice(uint32_t index, const std::vector<Gid>& gids, bool infiniband) {
+  const uint16_t lid = infiniband ? topology::LidOf(gids[0].address) : 0;
   const std::string name = topology::DeviceName(index);
   const std::string node = "class/infiniband_verbs/uverbs" + std::to_string(index) + "/";
   const std::string device = "class/infiniband/" + name + "/";
@@ -90,7 +92,8 @@ Tree DescribeDevice(uint32_t index, const std::vector<Gid>& gids) {
       {device + "node_guid", NodeGuid(gids[0])},
       {device + "node_type", "1: CA"},
       {device + "sys_image_guid", NodeGuid(gids[0])},
-      {port + "link_layer", "Ethernet"},
+      {port + "link_layer", infiniband ? "InfiniBand" : "Ethernet"},
+      {port + "lid", absl::StrFormat("0x%x", lid)},
       {port + "phys_state", "5: LinkUp"},
       {port + "pkeys/0", "0xffff"},
       {port + "state", "4: ACTIVE"},
@@ -99,7 +102,7 @@ Tree DescribeDevice(uint32_t index, const std::vector<Gid>& gids) {
     const std::string slot = std::to_string(i);
     tree[port + "gids/" + slot] = HexGroups(gids[i].address.bytes);
     tree[port + "gid_attrs/ndevs/" + slot] = gids[i].interface;
-    tree[port + "gid_attrs/types/" + slot] = "RoCE v2";
+    tree[port + "gid_attrs/types/" + slot] = infiniband ? "IB/RoCE v1" : "RoCE v2";
     tree[device + "device/net/" + gids[i].interface + "/dev_port"] = "0";
   }
   // A RoCE table has unused slots, and programs that walk one should meet that here too.
@@ -116,7 +119,7 @@ Tree Describe(const topology::Settings& settings) {
   for (uint32_t device = 0; device < settings.devices; ++device) {
     std::optional<rvt::IpAddress> address = settings.address;
     if (settings.host > 0 || device > 0) address = topology::AddressOf({settings.host, device});
-    tree.merge(DescribeDevice(device, GidTable(address)));
+    tree.merge(DescribeDevice(device, GidTable(address), settings.adapter.infiniband()));
   }
   return tree;
 }

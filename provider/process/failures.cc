@@ -136,6 +136,11 @@ topology::DeviceState Failures::StateOf(const Device& device, rvt::Time time) co
   return state;
 }
 
+rvt::IpAddress Failures::PresentAddressOf(topology::Place place) const {
+  place.gid_changes = timeline_.StateOf(place.host, place.device, now_).gid_changes;
+  return topology::AddressOf(place);
+}
+
 const char* Failures::WhyLost(Device& device, const rvt::OutgoingPacket& packet) {
   const topology::DeviceState state = StateOf(device, now_);
   const char* cause = nullptr;

@@ -27,6 +27,8 @@ class Failures final : public Task, private Gate {
   // From now on a failure is noticed even while the program sleeps. Returns 0 or an errno.
   int Listen();
 
+  rvt::IpAddress PresentAddressOf(topology::Place place) const;  // after any changes of GID
+
   // Each counts one more, and returns the rule that makes it fail, or null.
   const net::Failure* OnCall(Device& device, std::string_view call);
   const net::Failure* OnSendRequest(Device& device);

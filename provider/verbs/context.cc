@@ -119,37 +119,46 @@ void CloseDevice(ibv_context* context) {
   abi::DeleteContext(context);
 }
 
+unsigned CapabilityFlags() {
+  unsigned flags =
+      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  if (adapter.max_srq > 0 && adapter.srq_resize) flags |= IBV_DEVICE_SRQ_RESIZE;
+  if (adapter.max_mw > 0) {  // without windows there is nothing to invalidate
+    flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+  }
+  return flags;
+}
+
 ibv_device_attr BasicAttributes(const ibv_device& handle) {
+  const auto narrow = [](uint64_t limit) { return static_cast<int>(limit); };
   const __be64 guid = ReadGuid(handle);
   return {
       .fw_ver = "1.0.0",
       .node_guid = guid,
       .sys_image_guid = guid,
-      .max_mr_size = kMaxMrBytes,
+      .max_mr_size = adapter.max_mr_size,
       .page_size_cap = ~uint64_t{0xfff},
       .vendor_id = 0xffffff,  // no manufacturer's, so that no client takes us for real hardware
       .vendor_part_id = 1,
-      .max_qp = kMaxQps,
-      .max_qp_wr = kMaxWorkRequests,
-      .device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-                          IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
-                          IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-                          IBV_DEVICE_MEM_WINDOW_TYPE_2B,
-      .max_sge = kMaxSges,
-      .max_sge_rd = kMaxSges,
-      .max_cq = kMaxCqs,
-      .max_cqe = kMaxCqEntries,
-      .max_mr = kMaxMrs,
-      .max_pd = kMaxPds,
-      .max_qp_rd_atom = rvt::kMaxRdAtomic,
-      .max_res_rd_atom = kMaxQps * rvt::kMaxRdAtomic,
-      .max_qp_init_rd_atom = rvt::kMaxRdAtomic,
-      .atomic_cap = IBV_ATOMIC_GLOB,
-      .max_mw = kMaxMws,
-      .max_ah = kMaxAhs,
-      .max_srq = kMaxSrqs,
-      .max_srq_wr = kMaxWorkRequests,
-      .max_srq_sge = kMaxSges,
+      .max_qp = narrow(adapter.max_qp),
+      .max_qp_wr = narrow(adapter.max_qp_wr),
+      .device_cap_flags = CapabilityFlags(),
+      .max_sge = narrow(adapter.max_sge),
+      .max_sge_rd = narrow(std::min(adapter.max_sge_rd, adapter.max_sge)),
+      .max_cq = narrow(adapter.max_cq),
+      .max_cqe = narrow(adapter.max_cqe),
+      .max_mr = narrow(adapter.max_mr),
+      .max_pd = narrow(adapter.max_pd),
+      .max_qp_rd_atom = narrow(adapter.max_qp_rd_atom),
+      .max_res_rd_atom =
+          narrow(std::min(adapter.max_res_rd_atom, adapter.max_qp * adapter.max_qp_rd_atom)),
+      .max_qp_init_rd_atom = narrow(adapter.max_qp_init_rd_atom),
+      .atomic_cap = ToVerbs(adapter.atomic_cap),
+      .max_mw = narrow(adapter.max_mw),
+      .max_ah = narrow(adapter.max_ah),
+      .max_srq = narrow(adapter.max_srq),
+      .max_srq_wr = adapter.max_srq > 0 ? narrow(adapter.max_srq_wr) : 0,
+      .max_srq_sge = adapter.max_srq > 0 ? narrow(adapter.max_srq_sge) : 0,
       .max_pkeys = 1,
       .local_ca_ack_delay = 12,  // 17 ms, for a process that has to be scheduled first
       .phys_port_cnt = 1,
@@ -162,8 +171,10 @@ int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
   const Device* device = Context::Of(context).device();
   if (const int error = device ? CheckUsable(*device) : errno) return error;
   ibv_device_attr_ex all = {.orig_attr = BasicAttributes(*context->device)};
-  all.completion_timestamp_mask = ~uint64_t{0};
-  all.hca_core_clock = 1'000'000;  // in kHz: timestamps are nanoseconds
+  if (adapter.timestamps) {
+    all.completion_timestamp_mask = ~uint64_t{0};
+    all.hca_core_clock = 1'000'000;  // in kHz: timestamps are nanoseconds
+  }
   all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
   all.phys_port_cnt_ex = 1;
   // The caller may have been built with a shorter or a longer structure.
@@ -187,20 +198,28 @@ int QueryPort(ibv_context* context, uint8_t port, ibv_port_attr* attributes) {
       .max_mtu = MtuCode(device->max_mtu()),
       .active_mtu = MtuCode(device->port_mtu()),
       .gid_tbl_len = static_cast<int>(Context::Of(context).gids.size()),
-      .port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-      .max_msg_sz = rvt::kMaxMessageBytes,
+      .port_cap_flags = IBV_PORT_CM_SUP,
+      .max_msg_sz = static_cast<uint32_t>(adapter.max_msg_sz),
       .pkey_tbl_len = 1,
       .max_vl_num = 1,
       .active_width = kWidth1x,
       .active_speed = kSpeed25Gbit,
       .phys_state = down ? kDisabled : kLinkUp,
-      .link_layer = IBV_LINK_LAYER_ETHERNET,
-      .flags = IBV_QPF_GRH_REQUIRED,
   };
+  if (adapter.require_gid) attributes->flags = IBV_QPF_GRH_REQUIRED;
+  if (adapter.infiniband()) {
+    attributes->link_layer = IBV_LINK_LAYER_INFINIBAND;
+    attributes->lid = topology::LidOf(device->addressing().own());
+    attributes->sm_lid = 1;
+  } else {
+    attributes->link_layer = IBV_LINK_LAYER_ETHERNET;
+    attributes->port_cap_flags |= IBV_PORT_IP_BASED_GIDS;
+  }
   return 0;
 }
 
 int QueryClock(ibv_context* context, ibv_values_ex* values) {
+  if (!adapter.timestamps) return RefuseAsAbsent("clock");
   if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) return EINVAL;
   Device* device = Context::Of(context).device();
   if (!device) return errno;
@@ -224,7 +243,8 @@ void AddDeviceVerbs(abi::Operations& operations) {
   operations.async_event = Entry<OnAsyncEventRead>;
 }
 
-void RegisterDevice(bool allow_untested_rdma_core) {
+void RegisterDevice(const topology::Adapter& as, bool allow_untested_rdma_core) {
+  adapter = as;
   if (abi::RegisterDriver(Entry<OpenDevice>, allow_untested_rdma_core)) {
     shim::Find()->SetNode(shim::Node::kVerbs, &verbs_node);
   }

@@ -1,15 +1,17 @@
 // Completion queues, plain and extended.
 #include <algorithm>
+#include <utility>
 
 #include "provider/verbs/objects.h"
 #include "provider/verbs/operations.h"
+#include "rvt/wire/bytes.h"
 
 namespace softrvt::provider::verbs {
 namespace {
 
-constexpr uint64_t kWcFields = uint64_t{IBV_WC_STANDARD_FLAGS} |
-                               IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
-                               IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+constexpr uint64_t kTimestamps =
+    uint64_t{IBV_WC_EX_WITH_COMPLETION_TIMESTAMP} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+constexpr uint64_t kWcFields = IBV_WC_STANDARD_FLAGS | kTimestamps;
 
 ibv_wc_opcode OpcodeOf(rvt::Operation operation) {
   using enum rvt::Operation;
@@ -54,9 +56,14 @@ void Translate(const rvt::Completion& completion, const Addressing& addressing, 
     wc.wc_flags |= IBV_WC_WITH_INV;
     wc.invalidated_rkey = rvt::Raw(*completion.invalidated);
   }
-  if (completion.source_qpn) {
-    wc.wc_flags |= IBV_WC_GRH;
-    wc.src_qp = rvt::Raw(*completion.source_qpn);
+  if (!completion.source_qpn) return;
+  wc.src_qp = rvt::Raw(*completion.source_qpn);
+  if (completion.has_grh) wc.wc_flags |= IBV_WC_GRH;
+  if (adapter.infiniband()) {
+    rvt::IpAddress source = addressing.own();
+    rvt::Store32(&source.bytes[12], completion.source_address);
+    wc.slid = topology::LidOf(source);
+  } else {
     // RoCE has no service level. Adapters put the IP version here, and UCX relies on it.
     constexpr uint8_t kRoceOverIpv6 = 1, kRoceOverIpv4 = 2;
     wc.sl = addressing.own().is_v4() ? kRoceOverIpv4 : kRoceOverIpv6;
@@ -154,8 +161,8 @@ void AddExtendedCalls(ibv_cq_ex& cq) {
 }
 
 int CheckSize(int64_t entries) {
-  if (entries >= 1 && entries <= kMaxCqEntries) return 0;
-  return Refuse(EINVAL, "a CQ holds 1 to max_cqe (%u) entries, not %ld", kMaxCqEntries, entries);
+  if (entries >= 1 && std::cmp_less_equal(entries, adapter.max_cqe)) return 0;
+  return Refuse(EINVAL, "a CQ holds 1 to max_cqe (%lu) entries, not %ld", adapter.max_cqe, entries);
 }
 
 Cq* MakeCq(ibv_context* context, int64_t entries, ibv_comp_channel* channel, int64_t vector) {
@@ -187,6 +194,8 @@ ibv_cq* CreateCq(ibv_context* context, int entries, ibv_comp_channel* channel, i
 }
 
 ibv_cq_ex* CreateExtendedCq(ibv_context* context, ibv_cq_init_attr_ex* init) {
+  if (!adapter.extended_cq) return Fail(RefuseAsAbsent("ibv_create_cq_ex"));
+  if ((init->wc_flags & kTimestamps) && !adapter.timestamps) return Fail(RefuseAsAbsent("clock"));
   const uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
   if ((init->wc_flags & ~kWcFields) || (init->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
       (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED)) {

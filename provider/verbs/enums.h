@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "rvt/verbs.h"
+#include "topology/adapter.h"
 
 namespace softrvt::provider::verbs {
 
@@ -62,6 +63,13 @@ static_assert(Same(rvt::AsyncEvent::kSrqLimitReached, IBV_EVENT_SRQ_LIMIT_REACHE
 static_assert(Same(rvt::AsyncEvent::kLastWqeReached, IBV_EVENT_QP_LAST_WQE_REACHED));
 constexpr ibv_event_type ToVerbs(rvt::AsyncEvent event) {
   return static_cast<ibv_event_type>(event);
+}
+
+static_assert(Same(topology::Atomics::kNone, IBV_ATOMIC_NONE));
+static_assert(Same(topology::Atomics::kHca, IBV_ATOMIC_HCA));
+static_assert(Same(topology::Atomics::kGlobal, IBV_ATOMIC_GLOB));
+constexpr ibv_atomic_cap ToVerbs(topology::Atomics atomics) {
+  return static_cast<ibv_atomic_cap>(atomics);
 }
 
 }  // namespace softrvt::provider::verbs

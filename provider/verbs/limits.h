@@ -1,23 +1,22 @@
-// What ibv_query_device advertises. Each is enforced, for each open context.
+// What the devices advertise and enforce.
 #pragma once
 
 #include <cstdint>
 
+#include "rvt/verbs.h"
+#include "topology/adapter.h"
+
 namespace softrvt::provider::verbs {
 
-inline constexpr uint32_t kMaxQps = 1 << 16;
-inline constexpr uint32_t kMaxCqs = 1 << 16;
-inline constexpr uint32_t kMaxSrqs = 1 << 16;
-inline constexpr uint32_t kMaxPds = 1 << 16;
-inline constexpr uint32_t kMaxAhs = 1 << 18;
-inline constexpr uint32_t kMaxMrs = 1 << 18;
-inline constexpr uint32_t kMaxMws = 1 << 16;
+// Set as the provider loads, before any verb.
+inline constinit topology::Adapter adapter;
 
-inline constexpr uint32_t kMaxWorkRequests = 1 << 15;
-inline constexpr uint32_t kMaxCqEntries = 1 << 20;
 inline constexpr uint32_t kMaxSges = 32;
-inline constexpr uint32_t kMaxInlineBytes = 1024;
-inline constexpr uint64_t kMaxMrBytes = uint64_t{1} << 46;
+static_assert(topology::Adapter().max_sge == kMaxSges &&
+              topology::Adapter().max_srq_sge == kMaxSges);
+static_assert(topology::Adapter().max_qp_rd_atom == rvt::kMaxRdAtomic &&
+              topology::Adapter().max_qp_init_rd_atom == rvt::kMaxRdAtomic);
+static_assert(topology::Adapter().max_msg_sz == rvt::kMaxMessageBytes);
 
 inline constexpr uint8_t kPort = 1;
 

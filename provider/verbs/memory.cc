@@ -18,7 +18,7 @@ ibv_pd* AllocatePd(ibv_context* context) {
   const Device* device = Context::Of(context).device();
   if (!device || CheckUsable(*device) != 0) return nullptr;
   auto pd = std::make_unique<Pd>();
-  if (!TakeOne(Context::Of(context).pds, kMaxPds, "max_pd")) return nullptr;
+  if (!TakeOne(Context::Of(context).pds, adapter.max_pd, "max_pd")) return nullptr;
   pd->handle = ++last_id;
   pd->id = rvt::Pd{pd->handle};
   return pd.release();
@@ -36,6 +36,31 @@ int DeallocatePd(ibv_pd* handle) {
 
 uint64_t PageOffsetOf(uint64_t address) { return address & (getpagesize() - 1); }
 
+// Linux counts the whole pages of each region, even where another has pinned them.
+uint64_t PinnedBytesOf(const rvt::MrAttributes& region) {
+  const uint64_t bytes = PageOffsetOf(region.address) + region.length;
+  return bytes + PageOffsetOf(-bytes);
+}
+
+// Those of all the process's regions. It needs the lock.
+uint64_t& PinnedBytes() {
+  struct Account {
+    uint64_t bytes = 0;
+  };
+  Process& process = *Process::Get();
+  Account* account = process.Find<Account>();
+  return (account ? *account : process.Attach(std::make_unique<Account>())).bytes;
+}
+
+int CheckMemlock(const rvt::MrAttributes& region, uint64_t freed = 0) {
+  const uint64_t others = PinnedBytes() - freed;
+  if (PinnedBytesOf(region) <= adapter.memlock - others) return 0;
+  return Refuse(ENOMEM,
+                "%" PRIu64 " bytes are registered, and %" PRIu64
+                " more would exceed memlock (%" PRIu64 ")",
+                others, PinnedBytesOf(region), adapter.memlock);
+}
+
 // Returns 0, having dropped the flags that are only hints, or an errno.
 int CheckRegion(rvt::MrAttributes& region) {
   const rvt::Access access = region.access &= ~kHints;
@@ -48,7 +73,7 @@ int CheckRegion(rvt::MrAttributes& region) {
     return Refuse(EINVAL, "an MR of 0 bytes at the start of a page has no page to pin");
   }
   if (access & rvt::kZeroBased) region.iova = 0;
-  if (region.length > kMaxMrBytes || region.iova + region.length < region.iova ||
+  if (region.length > adapter.max_mr_size || region.iova + region.length < region.iova ||
       region.address + region.length < region.address) {
     return Refuse(EINVAL, "an MR of %" PRIu64 " bytes is too long", region.length);
   }
@@ -62,6 +87,7 @@ int CheckRegion(rvt::MrAttributes& region) {
 
 void Register(Mr& mr, ibv_pd* pd, const rvt::MrAttributes& region) {
   GuardedMemory::InstallGuard();
+  PinnedBytes() += PinnedBytesOf(region);
   mr.attributes = region;
   mr.attributes.pd = mr.domain.emplace(pd).id();
   mr.handle = mr.lkey = mr.rkey =
@@ -80,6 +106,7 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
   }
   if (CheckRegion(region) != 0) return nullptr;
   return Create(pd->context, Kind::kMr, std::make_unique<Mr>(), [&](Mr& mr) {
+    if (const int error = CheckMemlock(region)) return error;
     Register(mr, pd, region);
     return 0;
   });
@@ -89,6 +116,7 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
 int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   Mr& mr = *static_cast<Mr*>(handle);
   if (const int error = CheckUsable(*mr.device)) return error;
+  if (!adapter.rereg_mr) return RefuseAsAbsent("ibv_rereg_mr");
   if (flags == 0) return Refuse(EINVAL, "ibv_rereg_mr: the flags ask for no change");
   rvt::MrAttributes region = mr.attributes;
   if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
@@ -102,6 +130,7 @@ int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t le
   if (const int error = CheckRegion(region)) return error;
 
   const Device::Lock lock(*mr.device);
+  if (const int error = CheckMemlock(region, PinnedBytesOf(mr.attributes))) return error;
   if (const int error = mr.Retire()) return errno = error;
   Register(mr, pd, region);
   return 0;
@@ -110,6 +139,7 @@ int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t le
 int DeregisterMr(ibv_mr* mr) { return Destroy(mr->context, Kind::kMr, static_cast<Mr*>(mr)); }
 
 ibv_mw* AllocateMw(ibv_pd* pd, ibv_mw_type type) {
+  if (adapter.max_mw == 0) return Fail(RefuseAsAbsent("memory windows"));
   if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) {
     return Fail(Refuse(EINVAL, "ibv_alloc_mw: there is no type %d", type));
   }
@@ -126,7 +156,12 @@ int DeallocateMw(ibv_mw* mw) { return Destroy(mw->context, Kind::kMw, static_cas
 }  // namespace
 
 // The program can write to the public keys, so the engine's is kept in `handle`.
-int Mr::Retire() { return ErrnoOf(device->engine().DeregisterMemory(rvt::Key{handle})); }
+int Mr::Retire() {
+  if (const int error = ErrnoOf(device->engine().DeregisterMemory(rvt::Key{handle}))) return error;
+  PinnedBytes() -= PinnedBytesOf(attributes);
+  return 0;
+}
+
 int Mw::Retire() { return ErrnoOf(device->engine().DeallocateWindow(rvt::Key{handle})); }
 
 void AddMemoryVerbs(abi::Operations& operations) {

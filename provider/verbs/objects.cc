@@ -7,8 +7,8 @@
 namespace softrvt::provider::verbs {
 namespace {
 
-int RefuseAtLimit(uint32_t limit, const char* name) {
-  return Refuse(ENOMEM, "the device's limit %s (%u) has been reached", name, limit);
+int RefuseAtLimit(uint64_t limit, const char* name) {
+  return Refuse(ENOMEM, "the device's limit %s (%lu) has been reached", name, limit);
 }
 
 }  // namespace
@@ -53,12 +53,12 @@ void Context::OnPortEvent(PortEvent event) {
 }
 
 int Context::Admit(Kind kind) {
-  constexpr std::pair<uint32_t, const char*> kLimits[kKinds] = {{kMaxQps, "max_qp"},
-                                                                {kMaxMws, "max_mw"},
-                                                                {kMaxMrs, "max_mr"},
-                                                                {kMaxSrqs, "max_srq"},
-                                                                {kMaxCqs, "max_cq"}};
-  const auto [limit, name] = kLimits[static_cast<size_t>(kind)];
+  const std::pair<uint64_t, const char*> limits[kKinds] = {{adapter.max_qp, "max_qp"},
+                                                           {adapter.max_mw, "max_mw"},
+                                                           {adapter.max_mr, "max_mr"},
+                                                           {adapter.max_srq, "max_srq"},
+                                                           {adapter.max_cq, "max_cq"}};
+  const auto [limit, name] = limits[static_cast<size_t>(kind)];
   if (all(kind).size() >= limit) return RefuseAtLimit(limit, name);
   return Observe(*device());
 }
@@ -68,7 +68,7 @@ void Context::List(Kind kind, Resource& resource) {
   all(kind).emplace_hint(all(kind).end(), resource.ordinal, &resource);
 }
 
-bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_name) {
+bool TakeOne(std::atomic<uint32_t>& count, uint64_t limit, const char* limit_name) {
   if (++count <= limit) return true;
   --count;
   RefuseAtLimit(limit, limit_name);
@@ -98,6 +98,10 @@ int RefuseInherited() {
 }
 
 int RefuseRemoved() { return Refuse(EIO, "the device has been removed"); }
+
+int RefuseAsAbsent(const char* feature) {
+  return Refuse(EOPNOTSUPP, "under this --profile or --limit the device has no %s", feature);
+}
 
 void RefillAfterRead(EventQueue& queue) {
   if (Process* process = queue.has_backlog() ? Process::Get() : nullptr) {

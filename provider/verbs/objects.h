@@ -53,6 +53,7 @@ struct Context final : PortObserver {
   std::vector<rvt::IpAddress> gids;  // an unused slot is all zeros
   std::atomic<uint32_t> pds = 0;
   std::atomic<uint32_t> ahs = 0;
+  uint64_t responder_resources = 0;  // the sum of its QPs' max_dest_rd_atomic
   uint64_t resources_created = 0;
   std::array<Resources, kKinds> resources;
 };
@@ -111,6 +112,7 @@ struct Mw final : ibv_mw, Resource {
 // Where an ibv_ah_attr leads.
 struct Path : provider::Path {
   uint8_t traffic_class = 0;
+  bool global = false;
 };
 
 struct Ah final : ibv_ah {
@@ -177,7 +179,8 @@ struct Qp final : abi::QpBase, Resource, EventTarget {
   rvt::Qp* queue = nullptr;
   ibv_qp_cap capacities = {};
   bool signal_all = false;
-  ibv_ah_attr path = {};  // as the program gave it
+  uint64_t operations = 0;  // that it takes, as IBV_QP_EX_WITH_* flags
+  ibv_ah_attr path = {};    // as the program gave it
   EventLedger async_events;
   std::unique_ptr<WorkBatch> batch;  // on a QP with the ibv_wr_* calls
 };
@@ -194,6 +197,7 @@ constexpr ibv_mtu MtuCode(uint32_t bytes) {
 
 [[gnu::cold]] int RefuseInherited();
 [[gnu::cold]] int RefuseRemoved();
+[[gnu::cold]] int RefuseAsAbsent(const char* feature);  // one that a profile or limit took away
 
 // Returns 0, or the errno of every verb that needs a working device.
 inline int CheckUsable(const Device& device) {
@@ -216,7 +220,7 @@ inline std::nullptr_t Fail(int error) {
 }
 
 // Counts one more PD or AH. False, with errno set, at the limit.
-bool TakeOne(std::atomic<uint32_t>& count, uint32_t limit, const char* limit_name);
+bool TakeOne(std::atomic<uint32_t>& count, uint64_t limit, const char* limit_name);
 
 // Gives a new resource its device and lists it. `add_to_engine` runs under the lock, and returns 0
 // or an errno.

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "provider/link/socket_address.h"
+#include "provider/process/failures.h"
 #include "provider/verbs/operations.h"
 
 namespace softrvt::provider::verbs {
@@ -27,8 +28,26 @@ int CheckGids(const Context& context, uint8_t source_index, const rvt::IpAddress
   return 0;
 }
 
+// With Ethernet, hardware would refuse such a path. Here it leads to this host, and the QPN says
+// the rest.
+int ResolveWithoutGid(uint16_t lid, rvt::IpAddress& destination) {
+  if (adapter.require_gid) {
+    static std::atomic_flag warned;
+    if (!warned.test_and_set())
+      Warn("under this --profile a path needs a GID (most programs take -g 0 or -x 0)");
+    return errno = EINVAL;
+  }
+  if (!adapter.infiniband()) return 0;
+  constexpr uint16_t kFirstMulticastLid = 0xc000;
+  if (lid == 0 || lid >= kFirstMulticastLid) {
+    return Refuse(EINVAL, "dlid is %#x, and a path without a GID needs a unicast LID", lid);
+  }
+  destination = Process::Get()->Find<Failures>()->PresentAddressOf(topology::PlaceOfLid(lid));
+  return 0;
+}
+
 ibv_ah* CreateAh(ibv_pd* pd, ibv_ah_attr* given) {
-  if (!given->is_global) {
+  if (!given->is_global && !adapter.infiniband()) {
     static std::atomic_flag warned;
     if (!warned.test_and_set()) {
       Warn(
@@ -41,7 +60,7 @@ ibv_ah* CreateAh(ibv_pd* pd, ibv_ah_attr* given) {
   if (!device || CheckUsable(*device) != 0) return nullptr;
   const Device::Lock lock(*device);
   if (Resolve(pd->context, *device, *given, ah->path) != 0) return nullptr;
-  return TakeOne(Context::Of(pd->context).ahs, kMaxAhs, "max_ah") ? ah.release() : nullptr;
+  return TakeOne(Context::Of(pd->context).ahs, adapter.max_ah, "max_ah") ? ah.release() : nullptr;
 }
 
 int DestroyAh(ibv_ah* ah) {
@@ -52,7 +71,6 @@ int DestroyAh(ibv_ah* ah) {
 
 }  // namespace
 
-// A path without a GRH, which hardware would refuse, leads to this host: the QPN says the rest.
 int Resolve(ibv_context* context, Device& device, const ibv_ah_attr& given, Path& path) {
   if (given.port_num != kPort) {
     return Refuse(EINVAL, "ah_attr.port_num is %u, and the only port is %u", given.port_num, kPort);
@@ -62,6 +80,9 @@ int Resolve(ibv_context* context, Device& device, const ibv_ah_attr& given, Path
     std::memcpy(gid.bytes.data(), given.grh.dgid.raw, gid.bytes.size());
     if (const int error = CheckGids(Context::Of(context), given.grh.sgid_index, gid)) return error;
     path.traffic_class = given.grh.traffic_class;
+    path.global = true;
+  } else if (const int error = ResolveWithoutGid(given.dlid, gid)) {
+    return error;
   }
   const Addressing& addressing = device.addressing();
   if (!addressing.CanReach(gid)) {

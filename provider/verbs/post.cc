@@ -105,7 +105,8 @@ Translation::Translation(const Qp& qp, const ibv_send_wr& wr)
   if (qp.qp_base.qp_type == IBV_QPT_UD) {
     const rvt::Qpn peer{wr.wr.ud.remote_qpn & 0xffffff};
     const Path& path = static_cast<const Ah*>(wr.wr.ud.ah)->path;
-    destination = {qp.device->RouteOf(path, qp.qpn(), peer), peer, wr.wr.ud.remote_qkey};
+    destination = {qp.device->RouteOf(path, qp.qpn(), peer), peer, wr.wr.ud.remote_qkey,
+                   path.global};
     destination.route.traffic_class = path.traffic_class;
     request.destination = &destination;
   } else if (wr.opcode == IBV_WR_BIND_MW) {
@@ -116,10 +117,15 @@ Translation::Translation(const Qp& qp, const ibv_send_wr& wr)
 
 int CheckData(const Qp& qp, const ibv_send_wr& wr) {
   // Inline data takes no SGE slots, so one piece is always allowed.
-  const uint32_t max_sge = std::max(qp.capacities.max_send_sge, 1U);
+  uint32_t max_sge = std::max(qp.capacities.max_send_sge, 1U);
+  if (wr.opcode == IBV_WR_RDMA_READ) max_sge = std::min<uint64_t>(max_sge, adapter.max_sge_rd);
   if (const int error = CheckSgeList(wr.sg_list, wr.num_sge, max_sge)) return error;
   uint64_t length = 0;
   for (const ibv_sge& sge : std::span(wr.sg_list, wr.num_sge)) length += sge.length;
+  if (length > adapter.max_msg_sz) {
+    return Refuse(EINVAL, "QP 0x%06x: %lu bytes exceed max_msg_sz (%lu)", qp.qp_base.qp_num, length,
+                  adapter.max_msg_sz);
+  }
   if (IsInline(wr) && length > qp.capacities.max_inline_data) {
     return Refuse(EINVAL, "QP 0x%06x: %lu bytes of inline data exceed max_inline_data (%u)",
                   qp.qp_base.qp_num, length, qp.capacities.max_inline_data);
@@ -158,7 +164,7 @@ int PostQpReceives(ibv_qp* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
 int BindMw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   Qp& qp = Qp::Of(handle);
   if (const int error = CheckUsable(*qp.device)) return error;
-  if (!(SendOperationsOf(handle->qp_type) & IBV_QP_EX_WITH_BIND_MW) ||
+  if (!(qp.operations & IBV_QP_EX_WITH_BIND_MW) ||
       (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED)) {
     return Refuse(EINVAL, "ibv_bind_mw: needs an RC or UC QP, and the window cannot be zero-based");
   }
@@ -178,17 +184,22 @@ uint64_t SendOperationsOf(ibv_qp_type type) {
                            IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
   constexpr uint64_t kRc = kUc | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_READ |
                            IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
-  if (type != IBV_QPT_RC) return type == IBV_QPT_UC ? kUc : kUd;
-  return abi::HasAtomicWrite() ? kRc | IBV_QP_EX_WITH_ATOMIC_WRITE : kRc;
+  uint64_t all = type == IBV_QPT_RC ? kRc : type == IBV_QPT_UC ? kUc : kUd;
+  if (type == IBV_QPT_RC && adapter.atomic_write && abi::HasAtomicWrite())
+    all |= IBV_QP_EX_WITH_ATOMIC_WRITE;
+  if (adapter.atomic_cap == topology::Atomics::kNone) {
+    all &= ~(IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD);
+  }
+  return all;
 }
 
 int CheckSend(const Qp& qp, const ibv_send_wr& wr) {
   const uint32_t qpn = qp.qp_base.qp_num;
   if (MemoryIsShort()) return RefuseForMemory();
   const auto opcode = static_cast<unsigned>(wr.opcode);
-  if (opcode >= kOpcodeRules.size() ||
-      !(kOpcodeRules[opcode].flag & SendOperationsOf(qp.qp_base.qp_type))) {
-    return Refuse(EINVAL, "QP 0x%06x: opcode %u is not one of this transport's", qpn, opcode);
+  if (opcode >= kOpcodeRules.size() || !(kOpcodeRules[opcode].flag & qp.operations)) {
+    return Refuse(EINVAL, "QP 0x%06x: opcode %u is not one of this transport's, or this device's",
+                  qpn, opcode);
   }
   if (wr.send_flags & ~kSendFlags) {
     return Refuse(EINVAL, "QP 0x%06x: unsupported send flags 0x%x", qpn,

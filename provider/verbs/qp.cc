@@ -8,15 +8,15 @@ namespace {
 int CheckCapacities(const ibv_qp_cap& wanted) {
   const struct {
     const char* name;
-    uint32_t value, limit;
-  } capacities[] = {{"max_send_wr", wanted.max_send_wr, kMaxWorkRequests},
-                    {"max_recv_wr", wanted.max_recv_wr, kMaxWorkRequests},
-                    {"max_send_sge", wanted.max_send_sge, kMaxSges},
-                    {"max_recv_sge", wanted.max_recv_sge, kMaxSges},
-                    {"max_inline_data", wanted.max_inline_data, kMaxInlineBytes}};
+    uint64_t value, limit;
+  } capacities[] = {{"max_send_wr", wanted.max_send_wr, adapter.max_qp_wr},
+                    {"max_recv_wr", wanted.max_recv_wr, adapter.max_qp_wr},
+                    {"max_send_sge", wanted.max_send_sge, adapter.max_sge},
+                    {"max_recv_sge", wanted.max_recv_sge, adapter.max_sge},
+                    {"max_inline_data", wanted.max_inline_data, adapter.max_inline_data}};
   for (const auto& [name, value, limit] : capacities) {
     if (value > limit)
-      return Refuse(EINVAL, "ibv_create_qp: %s is %u; the limit is %u", name, value, limit);
+      return Refuse(EINVAL, "ibv_create_qp: %s is %lu; the limit is %lu", name, value, limit);
   }
   return 0;
 }
@@ -48,7 +48,10 @@ int AddToEngine(Qp& qp) {
       .max_send_sge = qp.capacities.max_send_sge,
       .max_receive_sge = qp.capacities.max_recv_sge,
       .max_inline_bytes = qp.capacities.max_inline_data,
+      .rd_atomic_limit = static_cast<uint8_t>(adapter.max_qp_init_rd_atom),
+      .dest_rd_atomic_limit = static_cast<uint8_t>(adapter.max_qp_rd_atom),
       .signal_all = qp.signal_all,
+      .infiniband = adapter.infiniband(),
       .owner = static_cast<EventTarget*>(&qp),
   };
   GuardedMemory::InstallGuard();  // for inline data, which needs no MR
@@ -66,6 +69,8 @@ ibv_qp* MakeQp(ibv_pd* pd, ibv_qp_init_attr& init, std::optional<uint64_t> send_
   if (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_UC && init.qp_type != IBV_QPT_UD) {
     return Fail(Refuse(EOPNOTSUPP, "ibv_create_qp: only RC, UC and UD are supported"));
   }
+  if (init.qp_type == IBV_QPT_UC && !adapter.uc) return Fail(RefuseAsAbsent("UC QPs"));
+  if (send_operations && !adapter.extended_qp) return Fail(RefuseAsAbsent("ibv_wr_* calls"));
   if (const uint64_t missing = send_operations.value_or(0) & ~SendOperationsOf(init.qp_type)) {
     return Fail(
         Refuse(EOPNOTSUPP, "ibv_create_qp_ex: this transport lacks send_ops_flags 0x%lx", missing));
@@ -88,6 +93,7 @@ ibv_qp* MakeQp(ibv_pd* pd, ibv_qp_init_attr& init, std::optional<uint64_t> send_
                  .mutex = PTHREAD_MUTEX_INITIALIZER,
                  .cond = PTHREAD_COND_INITIALIZER};
   qp->capacities = granted;
+  qp->operations = SendOperationsOf(init.qp_type);
   qp->signal_all = init.sq_sig_all;
   if (send_operations) AddWorkRequestCalls(*qp);
   Qp* created = Create(pd->context, Kind::kQp, std::move(qp), AddToEngine);
@@ -131,6 +137,8 @@ int DestroyQp(ibv_qp* handle) {
 }  // namespace
 
 int Qp::Retire() {
+  Context::Of(qp_base.context).responder_resources -=
+      device->engine().QueryQp(*queue).max_dest_rd_atomic;
   device->engine().DestroyQp(*queue);
   device->FreeQpn(qpn());
   async_events.WithdrawUnread();

@@ -74,7 +74,13 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   }
   if (const int error = CheckTransition(qp.qp_base.qp_type, from, to, mask)) return error;
   if (const int error = CheckAttributes(given, mask)) return error;
+  uint64_t& resources = Context::Of(qp.qp_base.context).responder_resources;
+  const uint64_t others = resources - next.max_dest_rd_atomic;
   Apply(given, mask, next);
+  if (others + next.max_dest_rd_atomic > adapter.max_res_rd_atom) {
+    return Refuse(ENOMEM, "ibv_modify_qp: other QPs hold %lu of max_res_rd_atom (%lu)", others,
+                  adapter.max_res_rd_atom);
+  }
 
   if (qp.qp_base.qp_type == IBV_QPT_UD) next.mtu = device.port_mtu();
   if ((mask & IBV_QP_PATH_MTU) && next.mtu > device.max_mtu()) {
@@ -87,6 +93,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
     if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
   }
   if (const int error = ErrnoOf(device.engine().ModifyQp(*qp.queue, next))) return error;
+  resources = others + (to == IBV_QPS_RESET ? 0 : next.max_dest_rd_atomic);
   if (mask & IBV_QP_AV) qp.path = given.ah_attr;
   if (to == IBV_QPS_RESET) {
     qp.path = {};

@@ -6,16 +6,18 @@ namespace softrvt::provider::verbs {
 namespace {
 
 int CheckSize(uint32_t max_wr) {
-  if (max_wr >= 1 && max_wr <= kMaxWorkRequests) return 0;
-  return Refuse(EINVAL, "an SRQ holds 1 to max_srq_wr (%u) requests, not %u", kMaxWorkRequests,
+  if (max_wr >= 1 && max_wr <= adapter.max_srq_wr) return 0;
+  return Refuse(EINVAL, "an SRQ holds 1 to max_srq_wr (%lu) requests, not %u", adapter.max_srq_wr,
                 max_wr);
 }
 
 ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
+  if (adapter.max_srq == 0) return Fail(RefuseAsAbsent("SRQs"));
   ibv_srq_attr& sizes = init->attr;
   if (CheckSize(sizes.max_wr) != 0) return nullptr;
-  if (sizes.max_sge > kMaxSges) {
-    return Fail(Refuse(EINVAL, "%u SGEs exceed max_srq_sge (%u)", sizes.max_sge, kMaxSges));
+  if (std::max(sizes.max_sge, 1U) > adapter.max_srq_sge) {
+    return Fail(
+        Refuse(EINVAL, "%u SGEs exceed max_srq_sge (%lu)", sizes.max_sge, adapter.max_srq_sge));
   }
   return Create(pd->context, Kind::kSrq, std::make_unique<Srq>(pd), [&](Srq& srq) {
     srq.max_wr = sizes.max_wr;
@@ -31,6 +33,9 @@ int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
   Srq& srq = *static_cast<Srq*>(handle);
   if (const int error = CheckUsable(*srq.device)) return error;
   if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) return Refuse(EINVAL, "ibv_modify_srq: bad mask");
+  if ((mask & IBV_SRQ_MAX_WR) && !adapter.srq_resize) {
+    return Refuse(EINVAL, "ibv_modify_srq: under this --profile an SRQ cannot be resized");
+  }
   const Device::Lock lock(*srq.device);
   rvt::Engine& engine = srq.device->engine();
 

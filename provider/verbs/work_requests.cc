@@ -63,7 +63,7 @@ void CopyData(WorkBatch& batch, std::span<const ibv_data_buf> pieces) {
   request->data_offset = batch.inline_bytes.size();
   request->inline_length = 0;
   for (const ibv_data_buf& piece : pieces) {
-    if (piece.length > kMaxInlineBytes - request->inline_length) {
+    if (piece.length > adapter.max_inline_data - request->inline_length) {
       batch.error = Refuse(EINVAL, "inline data is longer than max_inline_data");
       return;
     }

@@ -60,7 +60,7 @@ ibv_cq* Verbs::NewCq(int entries, ibv_comp_channel* channel) {
 }
 
 ibv_qp_init_attr Verbs::QpInit(ibv_qp_type type) {
-  return {.send_cq = NewCq(), .recv_cq = NewCq(), .cap = {64, 64, 4, 4, 128}, .qp_type = type};
+  return {.send_cq = NewCq(), .recv_cq = NewCq(), .cap = {64, 64, 4, 4, 96}, .qp_type = type};
 }
 
 ibv_qp* Verbs::NewQp(ibv_qp_init_attr init) { return ibv_create_qp(pd, &init); }
@@ -87,8 +87,8 @@ ibv_qp_attr Verbs::PathAttributes(uint32_t peer_qpn) {
           .sq_psn = 0xfffffe,
           .dest_qp_num = peer_qpn,
           .ah_attr = PathHere(),
-          .max_rd_atomic = 16,
-          .max_dest_rd_atomic = 16,
+          .max_rd_atomic = static_cast<uint8_t>(device.max_qp_init_rd_atom),
+          .max_dest_rd_atomic = static_cast<uint8_t>(device.max_qp_rd_atom),
           .min_rnr_timer = 12,
           .timeout = 15,
           .retry_cnt = 7,

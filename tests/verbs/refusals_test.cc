@@ -132,7 +132,7 @@ TEST_F(Refusals, Posts) {
   ConnectPair(IBV_QPT_UC);
   EXPECT_EQ(Post(a, Request(IBV_WR_RDMA_READ, 1)), EINVAL);
   EXPECT_EQ(Post(a, Request(IBV_WR_TSO, 1)), EINVAL);
-  ibv_send_wr wr = Request(IBV_WR_SEND, 129);
+  ibv_send_wr wr = Request(IBV_WR_SEND, 97);
   wr.send_flags |= IBV_SEND_INLINE;
   EXPECT_EQ(Post(a, wr), EINVAL);
   for (const int count : {-1, 5}) {

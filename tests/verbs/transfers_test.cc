@@ -100,6 +100,7 @@ TEST_F(Transfers, ReregistrationMovesARegionAndChangesItsRights) {
 TEST_F(Transfers, DatagramCanBeAnsweredFromItsGrh) {
   ConnectPair(IBV_QPT_UD);
   ibv_ah_attr path = PathHere();
+  path.grh.traffic_class = 0x68;
   ibv_send_wr wr = Request(IBV_WR_SEND, 200);
   wr.wr.ud = {ibv_create_ah(pd, &path), b->qp_num, kQkey};
   ASSERT_EQ(PostReceive(b), 0);
@@ -107,6 +108,9 @@ TEST_F(Transfers, DatagramCanBeAnsweredFromItsGrh) {
   ibv_wc wc = Await(b->recv_cq);
   EXPECT_EQ(wc.byte_len, 200 + sizeof(ibv_grh));
   EXPECT_TRUE(Arrived(200, sizeof(ibv_grh)));
+  ibv_ah_attr back = {};
+  ASSERT_EQ(ibv_init_ah_from_wc(context, 1, &wc, reinterpret_cast<ibv_grh*>(target()), &back), 0);
+  EXPECT_EQ(back.grh.traffic_class, path.grh.traffic_class);
 
   wr.wr.ud = {ibv_create_ah_from_wc(pd, &wc, reinterpret_cast<ibv_grh*>(target()), 1), wc.src_qp,
               kQkey};

@@ -22,9 +22,10 @@ namespace {
 constexpr uint32_t kApiVersion = FI_VERSION(1, 9);
 
 // libfabric names a sender only if it is in the address vector already, so each message starts with
-// its source: 16 bytes of address and 2 of port. The ICRC covers both.
+// its source: 16 bytes of address and 2 of port. The ICRC covers both. The traffic class follows.
 constexpr size_t kAddressBytes = sizeof(rvt::IpAddress);
-constexpr size_t kPrefixBytes = kAddressBytes + sizeof(uint16_t);
+constexpr size_t kTrafficClassOffset = kAddressBytes + sizeof(uint16_t);
+constexpr size_t kPrefixBytes = kTrafficClassOffset + 1;
 
 constexpr size_t kReceivesPerPort = 64;
 constexpr size_t kSendsInFlight = 256;
@@ -251,6 +252,7 @@ bool FabricLink::TrySend(fid_ep* endpoint, fi_addr_t peer, const rvt::OutgoingPa
   Message& message = *free_sends_.back();
   std::ranges::copy(packet.route.source.ip.bytes, message.bytes);
   rvt::Store16(message.bytes + kAddressBytes, packet.route.source.port);
+  message.bytes[kTrafficClassOffset] = packet.route.traffic_class;
   std::ranges::copy(packet.bytes, message.bytes + kPrefixBytes);
   const size_t size = kPrefixBytes + packet.bytes.size();
   const ssize_t result = fi_send(endpoint, message.bytes, size, nullptr, peer, &message);
@@ -275,6 +277,7 @@ bool FabricLink::Receive(PacketSink& sink) {
     packet.bytes = rvt::Bytes(message->bytes, entry.len).subspan(kPrefixBytes);
     std::copy_n(message->bytes, kAddressBytes, packet.route.source.ip.bytes.begin());
     packet.route.source.port = rvt::Load16(message->bytes + kAddressBytes);
+    packet.route.traffic_class = message->bytes[kTrafficClassOffset];
     packet.route.destination = {address_, message->port};
   }
   sink.OnPackets({packets, count});

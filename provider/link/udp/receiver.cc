@@ -28,6 +28,11 @@ std::optional<Value> FindControl(msghdr& header, int level, int type) {
   return std::nullopt;
 }
 
+uint8_t TrafficClassOf(msghdr& header, const rvt::IpAddress& local) {
+  return local.is_v4() ? FindControl<uint8_t>(header, SOL_IP, IP_TOS).value_or(0)
+                       : FindControl<int>(header, SOL_IPV6, IPV6_TCLASS).value_or(0);
+}
+
 // As recvmmsg, which is the slower for one datagram.
 int ReceiveInto(int socket, std::span<mmsghdr> headers) {
   if (headers.size() > 1) {
@@ -67,7 +72,8 @@ std::span<const rvt::IncomingPacket> UdpReceiver::Read(int socket, const rvt::En
   size_t longest = 1;
   for (int i = 0; i < count; ++i) {
     rvt::Bytes rest(static_cast<uint8_t*>(slots_[i].buffer.iov_base), headers_[i].msg_len);
-    const rvt::Route route = {slots_[i].source.endpoint(), local};
+    const rvt::Route route = {slots_[i].source.endpoint(), local,
+                              TrafficClassOf(headers_[i].msg_hdr, local.ip)};
     const int joined = FindControl<int>(headers_[i].msg_hdr, SOL_UDP, UDP_GRO).value_or(0);
     const size_t segment = joined > 0 ? joined : rest.size();
     longest = std::max(longest, rest.size());
@@ -87,7 +93,8 @@ std::optional<UdpReceiver::Unreachable> UdpReceiver::ReadUnreachable(int socket,
                                                                      const rvt::Endpoint& local) {
   for (;;) {
     SocketAddress destination = {};
-    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(sock_extended_err) + sizeof destination)];
+    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(sock_extended_err) + sizeof destination) +
+                                     CMSG_SPACE(sizeof(int))];
     msghdr header = {&destination, sizeof destination, &slots_[0].buffer, 1,
                      control,      sizeof control};
     const ssize_t size = recvmsg(socket, &header, MSG_ERRQUEUE | MSG_DONTWAIT);

@@ -30,7 +30,7 @@ class UdpReceiver {
   struct Slot {
     SocketAddress source;
     iovec buffer;
-    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(int))];
+    alignas(cmsghdr) uint8_t control[2 * CMSG_SPACE(sizeof(int))];  // UDP_GRO and the traffic class
   };
 
   void Reset(size_t slot);

@@ -30,10 +30,13 @@ int SendMessages(int socket, std::span<mmsghdr> headers) {
   return sendmsg(socket, &headers[0].msg_hdr, MSG_DONTWAIT) < 0 ? -1 : 1;
 }
 
-void AskForSegments(msghdr& header, uint16_t segment_bytes) {
-  cmsghdr* control = CMSG_FIRSTHDR(&header);
-  *control = {CMSG_LEN(sizeof segment_bytes), SOL_UDP, UDP_SEGMENT};
-  std::memcpy(CMSG_DATA(control), &segment_bytes, sizeof segment_bytes);
+template <typename Value>
+void AddControl(msghdr& header, uint8_t* buffer, int level, int type, Value value) {
+  auto* control = reinterpret_cast<cmsghdr*>(buffer + header.msg_controllen);
+  *control = {CMSG_LEN(sizeof value), level, type};
+  std::memcpy(CMSG_DATA(control), &value, sizeof value);
+  header.msg_control = buffer;
+  header.msg_controllen += CMSG_SPACE(sizeof value);
 }
 
 }  // namespace
@@ -65,6 +68,7 @@ bool UdpSender::Send(int socket, std::span<const rvt::OutgoingPacket> packets) {
 }
 
 rvt::Bytes UdpSender::OneDatagram(std::span<const rvt::OutgoingPacket> packets) const {
+  if (packets.front().route.traffic_class != 0) return {};  // which takes a control message
   if (packets.size() == 1) return packets.front().bytes;
   const rvt::Bytes shared = options_.share_datagrams ? SharedDatagram(packets) : rvt::Bytes();
   return shared.size() <= options_.max_segment_bytes ? shared : rvt::Bytes();
@@ -126,9 +130,12 @@ size_t UdpSender::Prepare(std::span<const rvt::OutgoingPacket> packets, bool seg
     header = {&message.destination, message.destination.size(), first_piece,
               static_cast<size_t>(next_piece - first_piece)};
     if (message.packets.size() > 1) {
-      header.msg_control = message.control;
-      header.msg_controllen = sizeof message.control;
-      AskForSegments(header, static_cast<uint16_t>(size));
+      AddControl(header, message.control, SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(size));
+    }
+    if (const rvt::Route& route = message.packets.front().route; route.traffic_class != 0) {
+      const bool v4 = route.destination.ip.is_v4();
+      AddControl(header, message.control, v4 ? SOL_IP : SOL_IPV6, v4 ? IP_TOS : IPV6_TCLASS,
+                 int{route.traffic_class});
     }
   }
   return count;

@@ -33,7 +33,7 @@ class UdpSender {
   struct Message {
     std::span<const rvt::OutgoingPacket> packets;
     SocketAddress destination;
-    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(uint16_t))] = {};
+    alignas(cmsghdr) uint8_t control[CMSG_SPACE(sizeof(uint16_t)) + CMSG_SPACE(sizeof(int))] = {};
   };
 
   rvt::Bytes OneDatagram(std::span<const rvt::OutgoingPacket> packets) const;  // or nothing

@@ -107,6 +107,7 @@ bool UdpLink::Bind(shim::PrivateFd& socket, uint16_t port) const {
   if (options_.offloads) SetOption(fd, SOL_UDP, UDP_GRO, 1);
   if (options_.address.is_v4()) {
     SetOption(fd, SOL_IP, IP_RECVERR, 1);
+    SetOption(fd, SOL_IP, IP_RECVTOS, 1);
     // Forcing DF makes the IP ID 0, as RoCE needs, and spares the kernel the choice of one. But a
     // packet too long for the path then fails rather than fragments.
     const bool always_fits =
@@ -116,6 +117,7 @@ bool UdpLink::Bind(shim::PrivateFd& socket, uint16_t port) const {
     }
   } else {
     SetOption(fd, SOL_IPV6, IPV6_RECVERR, 1);
+    SetOption(fd, SOL_IPV6, IPV6_RECVTCLASS, 1);
     if (options_.standard_roce) SetOption(fd, SOL_UDP, UDP_NO_CHECK6_RX, 1);  // as RoCE sends it
   }
   return bind(fd, &address.any, address.size()) == 0;
