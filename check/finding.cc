@@ -59,6 +59,8 @@ constexpr std::array<KindFacts, kKinds> kFacts = {{
     {"leak", false, "Destroy every object of a context before ibv_close_device."},
 }};
 
+}  // namespace
+
 std::string Describe(const Frame& frame) {
   std::string text;
   if (!frame.function.empty()) text += frame.function + " ";
@@ -66,8 +68,6 @@ std::string Describe(const Frame& frame) {
   if (frame.module.empty()) return text + Hex(frame.offset);
   return text + "(" + frame.module + "+" + Hex(frame.offset) + ")";
 }
-
-}  // namespace
 
 const char* Name(Kind kind) { return kFacts[rvt::Raw(kind)].name; }
 const char* Cure(Kind kind) { return kFacts[rvt::Raw(kind)].cure; }

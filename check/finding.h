@@ -83,6 +83,7 @@ std::optional<WatchedByte> ByteToWatch(const Finding& finding);
 
 std::string Hex(uint64_t value);  // "0x1f"
 
+std::string Describe(const Frame& frame);  // "function file:line", or as much as is known
 // Several lines for a person to read.
 std::string Describe(const Finding& finding);
 

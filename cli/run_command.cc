@@ -4,6 +4,7 @@
 #include "cli/launch/executable.h"
 #include "cli/launch/namespaces.h"
 #include "cli/launch/outputs.h"
+#include "cli/run/fail_each.h"
 #include "cli/run/runner.h"
 #include "cli/run/sweep.h"
 #include "cli/run/verify.h"
@@ -16,6 +17,7 @@ constexpr uint64_t kMostJobs = 64;
 
 // Returns what is wrong with the combination of options, or "".
 std::string FindConflict(const Request& request, const topology::Settings& settings) {
+  if (request.fail_each) return FindConflictWithFailEach(request, settings);
   if (request.seeds && request.options.given().seed) return "--seed and --seeds exclude each other";
   if (request.jobs > 1 && !request.seeds) return "-j needs --seeds";
   if (request.pause_at && (request.seeds || request.verify)) {
@@ -43,6 +45,7 @@ int Run(Request& request) {
     return Fail(kExitLauncherFailed,
                 "--isolate cannot work: " + refusal + ". Allow them, or leave the option out.");
   }
+  if (request.fail_each) Export({{"SOFTRVT_CHECK", "1"}});
   topology::Settings settings = request.options.Apply();
   if (const std::string conflict = FindConflict(request, settings); !conflict.empty()) {
     return Fail(kExitUsage, conflict);
@@ -53,11 +56,12 @@ int Run(Request& request) {
   if (!obstacle.empty()) Say(obstacle);
 
   if (!request.seeds) request.options.PickSeed(settings);
-  if (!request.seeds && !StartsVirtualJob(settings)) {
+  if (!request.seeds && !request.fail_each && !StartsVirtualJob(settings)) {
     return Supervisor::Mirror(Runner::RunOrBecome(request, settings));
   }
   Supervisor supervisor;
   Runner runner(supervisor);
+  if (request.fail_each) return FailEach(runner, request, settings);
   if (request.seeds) return Sweep(runner, request, settings);
   return Supervisor::Mirror(request.verify ? Verify(runner, request, settings)
                                            : runner.Run(request, settings));
@@ -76,12 +80,15 @@ void AddRunCommand(Command program) {
              });
   run.Option("-j,--jobs", "N", "Run so many seeds at a time; needs --virtual",
              StoreNumber(&request->jobs, 1, kMostJobs));
-  run.Option("--timeout", "TIME", "End a run that takes longer than this in virtual time",
+  run.Option("--timeout", "TIME",
+             "End a run that takes longer than this; needs --virtual or --fail-each",
              StoreDuration(&request->timeout));
   run.Option("--pause-at", "TIME", "Stop the job at this virtual time, for a debugger",
              StoreDuration(&request->pause_at));
   run.Flag("--verify", "Run a --virtual job twice, and show the first difference",
            &request->verify);
+  run.Flag("--fail-each", "Run once for each set-up and posting call, with that call failing",
+           &request->fail_each);
   run.Flag("--isolate", "Give the job a network of its own, which nothing outside can reach",
            &request->isolate);
   run.ProgramLine(&request->program);

@@ -10,6 +10,7 @@
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
 #include "provider/log.h"
+#include "provider/process/call_log.h"
 #include "provider/process/failures.h"
 #include "provider/process/process.h"
 #include "provider/recording.h"
@@ -144,6 +145,8 @@ std::unique_ptr<Process> BuildProcess() {
     HintAtTimeouts(*process, *job, engine.min_ack_timeout);
   }
   if (settings->has_fixed_address()) make_link = nullptr;
+  process->Attach(
+      std::make_unique<CallLog>(*settings, settings->virtual_time ? FindJob() : nullptr));
   process->Attach(std::make_unique<Failures>(*process, std::move(job), settings->host,
                                              settings->faults, make_link));
   return process;

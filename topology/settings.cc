@@ -8,6 +8,7 @@
 #include "net/fault/text.h"
 #include "net/fault/units.h"
 #include "topology/cluster.h"
+#include "topology/run_log.h"
 
 namespace softrvt::topology {
 namespace {
@@ -207,6 +208,8 @@ constexpr Setting kSettings[] = {
     {"--trace", "SOFTRVT_TRACE", kFile, "FILE", "Write every event, for `softrvt trace`",
      SetText<&Settings::trace_file>},
     {"", "SOFTRVT_OUTPUT_DIRECTORY", kInternal, "", "", SetText<&Settings::output_directory>},
+    {"", kRunLogVariable, kInternal, "", "", SetText<&Settings::run_log>},
+    {"", "SOFTRVT_LEARN_CALLS", kInternal, "", "", SetFlag<&Settings::learns_calls>},
     {"", "SOFTRVT_JOB", kInternal, "", "", SetText<&Settings::job_directory>},
 };
 

@@ -55,6 +55,8 @@ struct Settings {
   std::string trace_file;
   std::string check_report_file;
   std::string output_directory;  // empty if nobody will collect
+  std::string run_log;           // empty but under --fail-each
+  bool learns_calls = false;     // in its first run
   std::string job_directory;     // empty under `softrvt env`
 
   bool is_cluster() const { return host > 0 || devices > 1; }

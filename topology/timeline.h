@@ -25,6 +25,7 @@ class Timeline {
 
   explicit Timeline(Job& job) : job_(job) {}
 
+  uint64_t revision() const { return revision_; }  // of the job, as last taken in
   bool is_stale() const { return revision_ != job_.revision(); }
   // Takes in the job's new rules. Those that each process applies by itself go to `on_own_rule`.
   void Refresh(const std::function<void(const net::FaultPlan&, rvt::Time begin)>& on_own_rule = {});

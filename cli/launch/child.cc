@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "cli/launch/error.h"
+#include "topology/run_log.h"
 
 namespace softrvt::cli {
 namespace {
@@ -22,6 +23,7 @@ bool Reap(pid_t program = 0, std::optional<Ending>* ending = nullptr) {
   int status = 0;
   pid_t pid = 0;
   while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+    topology::LogIfKilled(pid, status);
     if (pid != program) continue;
     *ending = WIFSIGNALED(status) ? Ending{128 + WTERMSIG(status), WTERMSIG(status)}
                                   : Ending{WEXITSTATUS(status)};

@@ -16,6 +16,7 @@ struct Request {
   std::optional<rvt::Duration> timeout;
   std::optional<rvt::Duration> pause_at;
   bool verify = false;
+  bool fail_each = false;
   bool isolate = false;
   ProgramLine program;
 };

@@ -1,6 +1,8 @@
 #include "net/fault/failure.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cstdio>
 #include <cstring>
 
 #include "net/fault/calls.h"
@@ -14,6 +16,7 @@ namespace {
 using enum Failure::Kind;
 
 constexpr int kLastErrno = 133;
+constexpr int kStackDigits = 8;
 
 // What a send request can complete with.
 constexpr rvt::WcStatus kStatuses[] = {
@@ -79,13 +82,30 @@ class FailureParser {
       failure_.status = rvt::WcStatus::kRetryExceeded;
       return Is(kFailCompletion);
     }
-    for (const Call& call : AllCalls()) {
-      if (!words_.Take(call.name)) continue;
-      failure_.call = call.name;
-      failure_.error = call.usual_error;
-      return true;
+    for (const Call& call : kCalls) {
+      if (words_.Take(call.name)) return Fails(call);
+    }
+    for (const auto& variant : kCallVariants) {
+      if (words_.Take(variant.name)) return Fails(*FindCall(variant.call));
     }
     return words_.Expected("'completion', or a verb or rdma_cm call that can fail");
+  }
+
+  bool Fails(const Call& call) {
+    failure_.call = call.name;
+    failure_.error = call.usual_error;
+    return true;
+  }
+
+  bool TakeStack() {
+    const std::string word = words_.Peek();
+    const char* const end = word.data() + word.size();
+    if (word.size() != kStackDigits ||
+        std::from_chars(word.data(), end, failure_.stack.emplace(), 16).ptr != end) {
+      return words_.Expected("the 8 hex digits by which --fail-each names a call stack");
+    }
+    words_.TakeAny();
+    return true;
   }
 
   bool TakeClause() {
@@ -104,6 +124,7 @@ class FailureParser {
     if (partition && words_.Take("one-way")) return failure_.one_way = true;
     if (!partition && words_.Take("on")) return TakePlace();
     if (!failure_.is_shared() && words_.Take("with")) return TakeOutcome();
+    if (failure_.kind == kFailCall && words_.Take("from")) return TakeStack();
 
     std::string clauses = timed_ ? "" : "'at TIME', 'after 100th write', ";
     if (lasts) clauses += "'for DURATION', ";
@@ -207,6 +228,11 @@ bool NeedsReliability(rvt::WcStatus status) {
 
 std::string FormatFailure(const Failure& failure) {
   std::string text = FormatSubject(failure);
+  if (failure.stack) {
+    char digits[kStackDigits + 1];
+    std::snprintf(digits, sizeof digits, "%0*x", kStackDigits, *failure.stack);
+    text.append(" from ").append(digits);
+  }
   if (failure.after) text += " after " + FormatPackets(*failure.after);
   if (failure.at.count() != 0) text += " at " + FormatDuration(failure.at);
   if (failure.duration.count() != 0) text += " for " + FormatDuration(failure.duration);

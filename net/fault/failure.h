@@ -46,7 +46,8 @@ struct Failure {
   // Which calls or send requests fail, counting from 1 in each process once the failure has begun.
   uint64_t first = 1;
   uint64_t last = 1;
-  std::string call;  // one of AllCalls()
+  std::string call;               // one of kCalls
+  std::optional<uint32_t> stack;  // only calls from there count
   int error = 0;
   rvt::WcStatus status = rvt::WcStatus::kSuccess;
 

@@ -37,6 +37,7 @@ TEST(Failure, ReadsBackWhatItWrites) {
            "remove device at 1s on host 0",
            "partition 1 from 2 at 1s for 2s one-way",
            "fail 3rd ibv_reg_mr with ENOMEM",
+           "fail 1st rdma_accept with EIO from 00c0ffee on host 1",
            "fail 2nd..4th completion with REM_ACCESS_ERR on softrvt15",
        }) {
     EXPECT_EQ(FormatFailure(Parse(text)), text);
@@ -59,8 +60,14 @@ TEST(Failure, HitsTheFirstDeviceOfEveryHostUnlessNarrowed) {
 
 TEST(Failure, EveryCallHasAnErrnoOfItsOwn) {
   EXPECT_EQ(Parse("fail ibv_reg_mr").error, ENOMEM);
-  for (const Call& call : AllCalls()) {
-    EXPECT_GT(Parse(std::string("fail 1st ") + call.name).error, 0) << call.name;
+  for (const Call& call : kCalls) {
+    EXPECT_GT(Parse("fail 1st " + std::string(call.name)).error, 0) << call.name;
+  }
+}
+
+TEST(Failure, VariantsOfACallAreThatCall) {
+  for (const auto& [name, call] : kCallVariants) {
+    EXPECT_EQ(Parse("fail " + std::string(name)), Parse("fail " + std::string(call)));
   }
 }
 
@@ -80,6 +87,7 @@ TEST(Failure, RefusesWhatCannotHappen) {
   EXPECT_THAT(ErrorOf("port down after every write"), HasSubstr("one packet"));
   EXPECT_THAT(ErrorOf("port down at 1s at 2s"), HasSubstr("not 'at'"));
   EXPECT_THAT(ErrorOf("remove device for 1s"), HasSubstr("not 'for'"));
+  EXPECT_THAT(ErrorOf("fail ibv_reg_mr from main"), HasSubstr("8 hex digits"));
   EXPECT_THAT(ErrorOf("fail completion with SUCCESS"), HasSubstr("error status"));
 }
 

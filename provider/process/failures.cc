@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <optional>
+
+#include "provider/log.h"
+#include "provider/process/call_log.h"
 
 namespace softrvt::provider {
 namespace {
@@ -45,6 +49,7 @@ Failures::Failures(Process& process, std::unique_ptr<topology::Job> job, uint32_
   // What came and went before this process began is none of its business.
   Apply(now_);
   next_change_ = timeline_.NextChange(now_);
+  latest_ = this;
 }
 
 int Failures::Listen() {
@@ -85,6 +90,7 @@ void Failures::Refresh() {
   in_force_.resize(timeline_.entries().size());
   announced_.resize(in_force_.size());
   is_active_ |= !in_force_.empty();
+  NoteWhetherQuiet();
 }
 
 void Failures::AddOwnRule(const net::Failure& failure, rvt::Time begin) {
@@ -187,27 +193,51 @@ bool Failures::IsSilent(Device& device, const rvt::Endpoint& destination) {
 
 void Failures::OnRuleFired(const net::Rule& rule) { job_->NoteFired(FormatRule(rule)); }
 
-const net::Failure* Failures::OnCall(Device& device, std::string_view call) {
-  return Count(device, kFailCall, call);
+int Failures::OnCall(Device& device, std::string_view call) {
+  CallLog& log = *process_.Find<CallLog>();
+  const bool needs_stack =
+      log.is_learning() || std::ranges::any_of(own_rules_, [&](const OwnRule& rule) {
+        return rule.failure.stack && rule.failure.call == call;
+      });
+  std::optional<uint32_t> stack;
+  if (needs_stack) stack = log.OnCall(call, device.index());
+  const net::Failure* struck = Count(device, [&](const net::Failure& failure) {
+    return failure.call == call && (!failure.stack || failure.stack == stack);
+  });
+  if (!struck) return 0;
+  if (struck->stack) log.OnFailure();
+  return Refuse(struck->error, "%s fails because of '%s'", struck->call.c_str(),
+                FormatFailure(*struck).c_str());
 }
 
-const net::Failure* Failures::OnSendRequest(Device& device) {
-  return Count(device, kFailCompletion, "");
+rvt::WcStatus Failures::OnSendRequest(Device& device, bool reliable) {
+  const net::Failure* struck = Count(device, [&](const net::Failure& failure) {
+    return failure.kind == kFailCompletion && (reliable || !net::NeedsReliability(failure.status));
+  });
+  return struck ? struck->status : rvt::WcStatus::kSuccess;
 }
 
-const net::Failure* Failures::Count(Device& device, net::Failure::Kind kind,
-                                    std::string_view call) {
+const net::Failure* Failures::Count(Device& device,
+                                    const std::function<bool(const net::Failure&)>& applies) {
   const net::Failure* struck = nullptr;
   for (OwnRule& rule : own_rules_) {
     const net::Failure& failure = rule.failure;
-    if (failure.kind != kind || failure.call != call || now_ < rule.begin) continue;
-    if (!failure.Hits(host_name_, device.index())) continue;
+    if (now_ < rule.begin || !applies(failure) || !failure.Hits(host_name_, device.index()))
+      continue;
     if (++rule.counted < failure.first || rule.counted > failure.last || struck) continue;
     struck = &failure;
     job_->NoteFired(FormatFailure(failure));
     device.Record(failure, /*ends=*/false);
   }
+  if (struck) NoteWhetherQuiet();
   return struck;
+}
+
+void Failures::NoteWhetherQuiet() {
+  const auto is_spent = [](const OwnRule& rule) { return rule.counted >= rule.failure.last; };
+  const bool quiet =
+      std::ranges::all_of(own_rules_, is_spent) && !process_.Find<CallLog>()->is_learning();
+  quiet_revision_ = quiet ? timeline_.revision() : UINT64_MAX;
 }
 
 }  // namespace softrvt::provider

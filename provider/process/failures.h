@@ -1,6 +1,7 @@
 // Makes the job's failure rules happen to this process's devices.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -21,6 +22,7 @@ class Failures final : public Task, private Gate {
   using LinkMaker = std::function<std::unique_ptr<Link>(const rvt::IpAddress&)>;
 
   // `plan` is this process's own, from its settings. Joins the scheduler's tasks, for good.
+  // The process must have its CallLog.
   Failures(Process& process, std::unique_ptr<topology::Job> job, uint32_t host,
            const net::FaultPlan& plan, LinkMaker make_link);
 
@@ -29,9 +31,17 @@ class Failures final : public Task, private Gate {
 
   rvt::IpAddress PresentAddressOf(topology::Place place) const;  // after any changes of GID
 
-  // Each counts one more, and returns the rule that makes it fail, or null.
-  const net::Failure* OnCall(Device& device, std::string_view call);
-  const net::Failure* OnSendRequest(Device& device);
+  // False if the two below would do nothing. It needs no lock, and costs a few loads.
+  static bool MayStrike() {
+    const Failures* failures = latest_.load(std::memory_order_acquire);
+    return failures &&
+           failures->quiet_revision_.load(std::memory_order_relaxed) != failures->job_->revision();
+  }
+  // Counts one more of net::kCalls. Returns the errno with which it must fail, and sets errno; or
+  // 0.
+  int OnCall(Device& device, std::string_view call);
+  // Counts one more that the QP takes, and returns the status with which it must complete.
+  rvt::WcStatus OnSendRequest(Device& device, bool reliable);
 
  private:
   struct OwnRule {
@@ -55,8 +65,12 @@ class Failures final : public Task, private Gate {
   void CatchUp();
   void Apply(rvt::Time time);
   void CountTriggers(Device& device, const rvt::PacketTag& tag);
-  const net::Failure* Count(Device& device, net::Failure::Kind kind, std::string_view call);
+  const net::Failure* Count(Device& device,
+                            const std::function<bool(const net::Failure&)>& applies);
+  void NoteWhetherQuiet();
   topology::DeviceState StateOf(const Device& device, rvt::Time time) const;
+
+  static inline std::atomic<const Failures*> latest_ = nullptr;
 
   Process& process_;
   std::unique_ptr<topology::Job> job_;
@@ -68,6 +82,8 @@ class Failures final : public Task, private Gate {
   // For each of the timeline's entries, as last applied.
   std::vector<bool> in_force_;
   std::vector<bool> announced_;  // it has begun
+  // The job's revision, unless that has a `fail` rule with something left to count.
+  std::atomic<uint64_t> quiet_revision_ = 0;
   shim::PrivateFd bell_;
   rvt::Time now_;
   rvt::Time next_change_ = rvt::kNever;

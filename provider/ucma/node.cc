@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "provider/log.h"
 #include "provider/process/failures.h"
@@ -24,6 +25,7 @@ struct Call {
   int fd;
   rvt::Bytes input;
   size_t reply_bytes;
+  const char* name = nullptr;  // one of net::kCalls, if a `fail` rule can make it fail
 
   template <typename Command>
   Command As() const {
@@ -40,9 +42,43 @@ struct Call {
   }
 };
 
+const char* NameOf(uint32_t command, const Call& call) {
+  static constexpr std::pair<uint32_t, const char*> kNames[] = {
+      {RDMA_USER_CM_CMD_CREATE_ID, "rdma_create_id"},
+      {RDMA_USER_CM_CMD_DESTROY_ID, "rdma_destroy_id"},
+      {RDMA_USER_CM_CMD_MIGRATE_ID, "rdma_migrate_id"},
+      {RDMA_USER_CM_CMD_SET_OPTION, "rdma_set_option"},
+      {RDMA_USER_CM_CMD_BIND_IP, "rdma_bind_addr"},
+      {RDMA_USER_CM_CMD_LISTEN, "rdma_listen"},
+      {RDMA_USER_CM_CMD_RESOLVE_IP, "rdma_resolve_addr"},
+      {RDMA_USER_CM_CMD_RESOLVE_ROUTE, "rdma_resolve_route"},
+      {RDMA_USER_CM_CMD_CONNECT, "rdma_connect"},
+      {RDMA_USER_CM_CMD_REJECT, "rdma_reject"},
+      {RDMA_USER_CM_CMD_NOTIFY, "rdma_notify"},
+      {RDMA_USER_CM_CMD_DISCONNECT, "rdma_disconnect"},
+      {RDMA_USER_CM_CMD_INIT_QP_ATTR, "rdma_init_qp_attr"},
+      {RDMA_USER_CM_CMD_GET_EVENT, "rdma_get_cm_event"}};
+  if (command == RDMA_USER_CM_CMD_ACCEPT) {  // the active side's is empty
+    return call.As<rdma_ucm_accept>().conn_param.valid ? "rdma_accept" : "rdma_establish";
+  }
+  const auto* found =
+      std::ranges::find(kNames, command, [](const auto& each) { return each.first; });
+  return found == std::end(kNames) ? nullptr : found->second;
+}
+
+// Returns the errno with which a rule makes the call fail, or 0. It needs the lock. A call with no
+// device yet counts as one to the first.
+int CountCall(const char* name, const Identifier* id = nullptr) {
+  if (!name) return 0;
+  Process& process = *Process::Get();
+  Device& device = id && id->agent ? id->agent->device() : *process.devices().front();
+  return process.Find<Failures>()->OnCall(device, name);
+}
+
 class File final : public shim::OpenFile {
  public:
-  File(Scheduler& scheduler, Service& service) : scheduler_(scheduler), service_(service) {}
+  File(Scheduler& scheduler, Service& service, bool is_probe)
+      : scheduler_(scheduler), service_(service), is_probe_(is_probe) {}
   Channel& channel() { return channel_; }
 
   ssize_t Write(int fd, const void* bytes, size_t count) override {
@@ -52,8 +88,8 @@ class File final : public shim::OpenFile {
     if (count < sizeof header) return -EINVAL;
     std::memcpy(&header, bytes, sizeof header);
     if (header.in > count - sizeof header) return -EINVAL;
-    const Call call = {
-        fd, {static_cast<const uint8_t*>(bytes) + sizeof header, header.in}, header.out};
+    Call call = {fd, {static_cast<const uint8_t*>(bytes) + sizeof header, header.in}, header.out};
+    if (!is_probe_ && Failures::MayStrike()) call.name = NameOf(header.cmd, call);
     int error = 0;
     try {
       error = header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? GetEvent(call) : Serve(header.cmd, call);
@@ -123,15 +159,17 @@ class File final : public shim::OpenFile {
 
   // Calls `step` with the identifier that a command names, which must be of this channel.
   template <typename Step>
-  int With(uint32_t handle, Step step) {
+  int With(const Call& call, uint32_t handle, Step step) {
     Identifier* id = service_.Find(handle);
     if (!id) return ENOENT;
-    return id->channel == &channel_ ? step(*id) : EINVAL;
+    if (id->channel != &channel_) return EINVAL;
+    const int error = CountCall(call.name, id);
+    return error ? error : step(*id);
   }
 
   template <typename Step>
-  int WithLive(uint32_t handle, Step step) {
-    return With(handle, [&](Identifier& id) {
+  int WithLive(const Call& call, uint32_t handle, Step step) {
+    return With(call, handle, [&](Identifier& id) {
       const bool gone = id.agent && id.agent->device().removed();
       return gone ? Refuse(ENODEV, "rdma_cm: the identifier's device has been removed") : step(id);
     });
@@ -140,13 +178,14 @@ class File final : public shim::OpenFile {
   template <typename Command>
   int Run(const Call& call, int (Service::*method)(Identifier&, const Command&)) {
     const auto command = call.As<Command>();
-    return WithLive(command.id, [&](Identifier& id) { return (service_.*method)(id, command); });
+    return WithLive(call, command.id,
+                    [&](Identifier& id) { return (service_.*method)(id, command); });
   }
 
   template <typename Command, typename Response>
   int Run(const Call& call, int (Service::*method)(Identifier&, const Command&, Response&)) {
     const auto command = call.As<Command>();
-    return WithLive(command.id, [&](Identifier& id) {
+    return WithLive(call, command.id, [&](Identifier& id) {
       Response response = {};
       const int error = (service_.*method)(id, command, response);
       return error ? error : call.Reply(command.response, response);
@@ -154,6 +193,7 @@ class File final : public shim::OpenFile {
   }
 
   int Create(const Call& call) {
+    if (const int error = CountCall(call.name)) return error;
     const auto command = call.As<rdma_ucm_create_id>();
     rdma_ucm_create_id_resp response = {};
     const int error = service_.Create(channel_, command, response);
@@ -162,7 +202,7 @@ class File final : public shim::OpenFile {
 
   int Destroy(const Call& call) {
     const auto command = call.As<rdma_ucm_destroy_id>();
-    return With(command.id, [&](Identifier& id) {
+    return With(call, command.id, [&](Identifier& id) {
       const rdma_ucm_destroy_id_resp response = {id.events_reported};
       service_.Destroy(id, call.fd);
       return call.Reply(command.response, response);
@@ -176,6 +216,7 @@ class File final : public shim::OpenFile {
     Identifier* id = service_.Find(command.id);
     if (!id) return ENOENT;
     if (!id->channel || id->channel->file() != shim::Find()->FileOf(old_fd)) return EINVAL;
+    if (const int error = CountCall(call.name, id)) return error;
     service_.Migrate(*id, channel_, old_fd);
     return call.Reply(command.response, rdma_ucm_migrate_resp{id->events_reported});
   }
@@ -183,6 +224,10 @@ class File final : public shim::OpenFile {
   int GetEvent(const Call& call) {
     const uint64_t address = call.As<rdma_ucm_get_event>().response;
     if (address == 0) return EFAULT;
+    if (call.name) {
+      const Scheduler::Lock lock(scheduler_);
+      if (const int error = CountCall(call.name)) return error;
+    }
     const bool blocking = !(fcntl(call.fd, F_GETFL) & O_NONBLOCK);
     while (true) {
       pollfd entry = {-1, POLLIN};
@@ -207,6 +252,7 @@ class File final : public shim::OpenFile {
 
   Scheduler& scheduler_;
   Service& service_;
+  const bool is_probe_;
   Channel channel_{*this};
 };
 
@@ -219,15 +265,23 @@ class Node final : public shim::DeviceNode {
     if (!process) return -errno;
     const Scheduler::Lock lock(process->scheduler());
     if (const int error = process->Find<Failures>()->Listen()) return -error;
+    // librdmacm begins with a channel of its own, to probe for AF_IB. No program sees that fail.
+    const bool is_probe = !std::exchange(opened_before_, true);
+    if (!is_probe && Failures::MayStrike()) {
+      if (const int error = CountCall("rdma_create_event_channel")) return -error;
+    }
     Service* service = process->Find<Service>();
     if (!service) service = &process->Attach(std::make_unique<Service>(*process, options));
-    auto opened = std::make_unique<File>(process->scheduler(), *service);
+    auto opened = std::make_unique<File>(process->scheduler(), *service, is_probe);
     const int fd = opened->channel().Open();
     if (fd >= 0) file = opened.release();
     return fd;
   } catch (const std::bad_alloc&) {
     return -ENOMEM;
   }
+
+ private:
+  bool opened_before_ = false;
 };
 
 constinit Node node;

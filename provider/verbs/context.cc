@@ -8,22 +8,20 @@
 #include <string>
 
 #include "provider/verbs/driver.h"
+#include "provider/verbs/failable.h"
 #include "provider/verbs/objects.h"
-#include "provider/verbs/operations.h"
 #include "rvt/wire/bytes.h"
 
 namespace softrvt::provider::verbs {
 namespace {
 
-// /dev/infiniband/uverbsN. Creating a completion channel is the one verb that libibverbs always
-// takes to the kernel.
-class VerbsNode final : public shim::DeviceNode, shim::OpenFile {
-  int Open(OpenFile*& file) override {
-    file = this;
-    const int fd = eventfd(0, EFD_CLOEXEC);
-    return fd < 0 ? -errno : fd;
-  }
+// An open /dev/infiniband/uverbsN. Creating a completion channel is the one verb that libibverbs
+// always takes to the kernel.
+class CommandFile final : public shim::OpenFile {
+ public:
+  size_t device_index = 0;
 
+ private:
   ssize_t Write(int, const void* bytes, size_t count) override {
     struct {
       ib_uverbs_cmd_hdr header;
@@ -33,18 +31,34 @@ class VerbsNode final : public shim::DeviceNode, shim::OpenFile {
     std::memcpy(&command, bytes, sizeof command);
     if (command.header.command != IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL) return -EOPNOTSUPP;
     auto* response = reinterpret_cast<ib_uverbs_create_comp_channel_resp*>(command.response);
-    const int error = Entry<CreateChannel>(response);
+    const int error = Entry<CreateChannel>(device_index, response);
     return error ? -error : static_cast<ssize_t>(count);
   }
 
-  static int CreateChannel(ib_uverbs_create_comp_channel_resp* response) {
+  static int CreateChannel(size_t device, ib_uverbs_create_comp_channel_resp* response) {
+    if (const int error =
+            Failures::MayStrike() ? CountCall(device, "ibv_create_comp_channel") : 0) {
+      return error;
+    }
     int fd = -1;
     if (!EventQueue::Create(EventQueue::Kind::kCompletion, fd)) return errno;
     response->fd = fd;
     return 0;
   }
 
-  void Release() override {}
+  void Release() override { delete this; }
+};
+
+class VerbsNode final : public shim::DeviceNode {
+  int Open(shim::OpenFile*& file) override try {
+    auto opened = std::make_unique<CommandFile>();
+    const int fd = eventfd(0, EFD_CLOEXEC);
+    if (fd < 0) return -errno;
+    file = opened.release();
+    return fd;
+  } catch (const std::bad_alloc&) {
+    return -ENOMEM;
+  }
 };
 constinit VerbsNode verbs_node;
 
@@ -77,6 +91,13 @@ int Attach(Context& state, ibv_context& context) {
   Process* process = Process::Get();
   if (!process) return errno;
   if (state.device_index >= process->devices().size()) return ENODEV;
+  if (const int error =
+          Failures::MayStrike() ? CountCall(state.device_index, "ibv_open_device") : 0) {
+    return error;
+  }
+  if (auto* file = static_cast<CommandFile*>(shim::Find()->FileOf(context.cmd_fd))) {
+    file->device_index = state.device_index;
+  }
   state.async_events = EventQueue::Create(EventQueue::Kind::kAsync, context.async_fd);
   if (!state.async_events) return errno;
   const Device::Lock lock(*state.device());
@@ -237,9 +258,9 @@ void OnAsyncEventRead(ibv_context* context, ibv_async_event*) {
 
 void AddDeviceVerbs(abi::Operations& operations) {
   operations.free_context = Entry<CloseDevice>;
-  operations.query_device_ex = Entry<QueryDevice>;
-  operations.query_port = Entry<QueryPort>;
-  operations.query_rt_values = Entry<QueryClock>;
+  operations.query_device_ex = Failable<"ibv_query_device", QueryDevice>;
+  operations.query_port = Failable<"ibv_query_port", QueryPort>;
+  operations.query_rt_values = Failable<"ibv_query_rt_values_ex", QueryClock>;
   operations.async_event = Entry<OnAsyncEventRead>;
 }
 

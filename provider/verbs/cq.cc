@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "provider/verbs/failable.h"
 #include "provider/verbs/objects.h"
-#include "provider/verbs/operations.h"
 #include "rvt/wire/bytes.h"
 
 namespace softrvt::provider::verbs {
@@ -143,7 +143,7 @@ uint64_t ReadWallClock(ibv_cq_ex* handle) {
 }
 
 void AddExtendedCalls(ibv_cq_ex& cq) {
-  cq.start_poll = Entry<StartPoll>;
+  cq.start_poll = Failable<"ibv_poll_cq", StartPoll>;
   cq.next_poll = Entry<NextPoll>;
   cq.end_poll = [](ibv_cq_ex* polled) { static_cast<Cq*>(polled)->polling.unlock(); };
   cq.read_opcode = Read<&ibv_wc::opcode>;
@@ -258,13 +258,13 @@ void Cq::OnAsyncEvent(rvt::AsyncEvent event) {
 }
 
 void AddCqVerbs(abi::Operations& operations) {
-  operations.create_cq = Entry<CreateCq>;
-  operations.create_cq_ex = Entry<CreateExtendedCq>;
-  operations.poll_cq = Entry<Poll, -ENOMEM>;
-  operations.req_notify_cq = Entry<Arm>;
+  operations.create_cq = Failable<"ibv_create_cq", CreateCq>;
+  operations.create_cq_ex = Failable<"ibv_create_cq", CreateExtendedCq>;
+  operations.poll_cq = Failable<"ibv_poll_cq", Poll, -ENOMEM>;
+  operations.req_notify_cq = Failable<"ibv_req_notify_cq", Arm>;
   operations.cq_event = Entry<OnEventRead>;
-  operations.resize_cq = Entry<Resize>;
-  operations.destroy_cq = Entry<DestroyCq>;
+  operations.resize_cq = Failable<"ibv_resize_cq", Resize>;
+  operations.destroy_cq = Failable<"ibv_destroy_cq", DestroyCq>;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -3,8 +3,8 @@
 
 #include <cinttypes>
 
+#include "provider/verbs/failable.h"
 #include "provider/verbs/objects.h"
-#include "provider/verbs/operations.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -165,13 +165,13 @@ int Mr::Retire() {
 int Mw::Retire() { return ErrnoOf(device->engine().DeallocateWindow(rvt::Key{handle})); }
 
 void AddMemoryVerbs(abi::Operations& operations) {
-  operations.alloc_pd = Entry<AllocatePd>;
-  operations.dealloc_pd = Entry<DeallocatePd>;
-  operations.reg_mr = Entry<RegisterMr>;
-  operations.rereg_mr = Entry<ReregisterMr>;
-  operations.dereg_mr = Entry<DeregisterMr>;
-  operations.alloc_mw = Entry<AllocateMw>;
-  operations.dealloc_mw = Entry<DeallocateMw>;
+  operations.alloc_pd = Failable<"ibv_alloc_pd", AllocatePd>;
+  operations.dealloc_pd = Failable<"ibv_dealloc_pd", DeallocatePd>;
+  operations.reg_mr = Failable<"ibv_reg_mr", RegisterMr>;
+  operations.rereg_mr = Failable<"ibv_rereg_mr", ReregisterMr>;
+  operations.dereg_mr = Failable<"ibv_dereg_mr", DeregisterMr>;
+  operations.alloc_mw = Failable<"ibv_alloc_mw", AllocateMw>;
+  operations.dealloc_mw = Failable<"ibv_dealloc_mw", DeallocateMw>;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -3,8 +3,7 @@
 #include <atomic>
 
 #include "provider/link/socket_address.h"
-#include "provider/process/failures.h"
-#include "provider/verbs/operations.h"
+#include "provider/verbs/failable.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -100,8 +99,8 @@ int Resolve(ibv_context* context, Device& device, const ibv_ah_attr& given, Path
 }
 
 void AddPathVerbs(abi::Operations& operations) {
-  operations.create_ah = Entry<CreateAh>;
-  operations.destroy_ah = Entry<DestroyAh>;
+  operations.create_ah = Failable<"ibv_create_ah", CreateAh>;
+  operations.destroy_ah = Failable<"ibv_destroy_ah", DestroyAh>;
 }
 
 }  // namespace softrvt::provider::verbs

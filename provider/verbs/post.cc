@@ -1,7 +1,7 @@
 // ibv_post_send and its kin.
 #include "provider/verbs/post.h"
 
-#include "provider/verbs/operations.h"
+#include "provider/verbs/failable.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -138,6 +138,18 @@ int CheckData(const Qp& qp, const ibv_send_wr& wr) {
   return 0;
 }
 
+// A request that is refused, or flushed anyway, does not count towards a `fail` rule.
+[[gnu::cold]] rvt::WcStatus FateOf(const Qp& qp, const rvt::SendRequest& request) {
+  const rvt::Engine& engine = qp.device->engine();
+  if (engine.QueryQp(*qp.queue).state >= rvt::QpState::kSqe ||
+      engine.FreeSendSlots(*qp.queue) == 0 ||
+      engine.CheckSend(*qp.queue, request) != rvt::Status::kOk) {
+    return rvt::WcStatus::kSuccess;
+  }
+  return Process::Get()->Find<Failures>()->OnSendRequest(*qp.device,
+                                                         qp.qp_base.qp_type == IBV_QPT_RC);
+}
+
 int PostSends(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
   Qp& qp = Qp::Of(handle);
   if (const int error = CheckUsable(*qp.device)) return EndPost(error, wr, bad_wr);
@@ -219,7 +231,10 @@ int CheckWithEngine(const Qp& qp, const ibv_send_wr& wr) {
 }
 
 int Submit(Qp& qp, const ibv_send_wr& wr) {
-  const Translation translation(qp, wr);
+  Translation translation(qp, wr);
+  if (Failures::MayStrike()) [[unlikely]] {
+    translation.request.fail_with = FateOf(qp, translation.request);
+  }
   if (const int error = ErrnoOf(qp.device->engine().PostSend(*qp.queue, translation.request)))
     return error;
   if (wr.opcode == IBV_WR_BIND_MW) {
@@ -230,9 +245,9 @@ int Submit(Qp& qp, const ibv_send_wr& wr) {
 }
 
 void AddPostVerbs(abi::Operations& operations) {
-  operations.post_send = Entry<PostSends>;
-  operations.post_recv = Entry<PostQpReceives>;
-  operations.bind_mw = Entry<BindMw>;
+  operations.post_send = Failable<"ibv_post_send", PostSends>;
+  operations.post_recv = Failable<"ibv_post_recv", PostQpReceives>;
+  operations.bind_mw = Failable<"ibv_bind_mw", BindMw>;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -1,5 +1,5 @@
 // Creating and destroying QPs.
-#include "provider/verbs/operations.h"
+#include "provider/verbs/failable.h"
 #include "provider/verbs/post.h"
 
 namespace softrvt::provider::verbs {
@@ -146,9 +146,9 @@ int Qp::Retire() {
 }
 
 void AddQpVerbs(abi::Operations& operations) {
-  operations.create_qp = Entry<CreateQp>;
-  operations.create_qp_ex = Entry<CreateExtendedQp>;
-  operations.destroy_qp = Entry<DestroyQp>;
+  operations.create_qp = Failable<"ibv_create_qp", CreateQp>;
+  operations.create_qp_ex = Failable<"ibv_create_qp", CreateExtendedQp>;
+  operations.destroy_qp = Failable<"ibv_destroy_qp", DestroyQp>;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -3,8 +3,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "provider/verbs/failable.h"
 #include "provider/verbs/objects.h"
-#include "provider/verbs/operations.h"
 #include "provider/verbs/path.h"
 #include "provider/verbs/transitions.h"
 
@@ -145,8 +145,8 @@ int QueryQp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_a
 }  // namespace
 
 void AddQpStateVerbs(abi::Operations& operations) {
-  operations.modify_qp = Entry<ModifyQp>;
-  operations.query_qp = Entry<QueryQp>;
+  operations.modify_qp = Failable<"ibv_modify_qp", ModifyQp>;
+  operations.query_qp = Failable<"ibv_query_qp", QueryQp>;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -1,5 +1,5 @@
 // Shared receive queues.
-#include "provider/verbs/operations.h"
+#include "provider/verbs/failable.h"
 #include "provider/verbs/post.h"
 
 namespace softrvt::provider::verbs {
@@ -85,11 +85,11 @@ int Srq::Retire() {
 }
 
 void AddSrqVerbs(abi::Operations& operations) {
-  operations.create_srq = Entry<CreateSrq>;
-  operations.modify_srq = Entry<ModifySrq>;
-  operations.query_srq = Entry<QuerySrq>;
-  operations.destroy_srq = Entry<DestroySrq>;
-  operations.post_srq_recv = Entry<PostSrqReceives>;
+  operations.create_srq = Failable<"ibv_create_srq", CreateSrq>;
+  operations.modify_srq = Failable<"ibv_modify_srq", ModifySrq>;
+  operations.query_srq = Failable<"ibv_query_srq", QuerySrq>;
+  operations.destroy_srq = Failable<"ibv_destroy_srq", DestroySrq>;
+  operations.post_srq_recv = Failable<"ibv_post_srq_recv", PostSrqReceives>;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -1,5 +1,5 @@
 // The ibv_wr_* calls. Requests are built as ibv_send_wr, and ibv_wr_complete posts them together.
-#include "provider/verbs/operations.h"
+#include "provider/verbs/failable.h"
 #include "provider/verbs/post.h"
 
 namespace softrvt::provider::verbs {
@@ -147,7 +147,8 @@ void AttachData(WorkBatch& batch) {
 }
 
 // All that can be known beforehand is checked first, so that a failed batch posts nothing.
-int PostBatch(Qp* qp) {
+int PostBatch(ibv_qp* handle) {
+  Qp* qp = &Qp::Of(handle);
   WorkBatch& batch = *qp->batch;
   if (batch.error) return batch.error;
   if (const int error = CheckUsable(*qp->device)) return error;
@@ -174,7 +175,7 @@ int PostBatch(Qp* qp) {
 }
 
 int Complete(ibv_qp_ex* qp) {
-  const int error = Entry<PostBatch>(static_cast<Qp*>(qp));
+  const int error = Failable<"ibv_post_send", PostBatch>(&qp->qp_base);
   Abort(qp);
   return error ? errno = error : 0;
 }

@@ -18,6 +18,7 @@
 #include "replay/launcher/report.h"
 #include "replay/launcher/timers.h"
 #include "replay/launcher/watchdog.h"
+#include "topology/run_log.h"
 
 namespace softrvt::replay {
 namespace {
@@ -158,6 +159,7 @@ class Supervisor {
   void Reap() {
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+      topology::LogIfKilled(pid, status);
       if (pid != program_) continue;
       program_status_ = status;
       end_ = job_.now + kPatienceWithDescendants;
