@@ -172,7 +172,9 @@ def replay() -> Figures:
 
     seeds = 50
     rping = "rping -a 127.0.0.1 -C 10"
-    sweep = seconds(f"--virtual --loss 1% --seeds 1..{seeds} -j 2", f"{rping} -s", f"{rping} -c")
+    # Older releases of rping have a race on their way out, which a sweep finds: status 255.
+    server, client = (f"({rping} {role} || [ $? = 255 ])" for role in ("-s", "-c"))
+    sweep = seconds(f"--virtual --loss 1% --seeds 1..{seeds} -j 2", server, client)
     writes = f"ib_write_bw -F -s {MEBIBYTE} -n 1024 -p {free_port()}"
     return {"replay_hour_asleep_s": seconds("--virtual", "sleep 3600", "true"),
             "replay_rping_seeds_per_s": seeds / sweep,

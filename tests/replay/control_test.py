@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+import uuid
 
 import pytest
 
@@ -51,6 +52,13 @@ def test_seeds_interleave_processes(host):
 
 def test_a_sweep_finds_a_race_just_after_an_unlock(host):
     host.execute("softrvt run --virtual --seeds 1..50 -- cases stale-after-unlock".split(), 1)
+
+
+def test_proc_has_the_jobs_uptime_and_uuids(host):
+    script = shell("sleep 2.5; cat /proc/uptime /proc/sys/kernel/random/uuid")
+    one, other = (run(host, script, ["--verify"], seed).stdout.split() for seed in (1, 2))
+    assert one[0] == other[0] == "1002.50"
+    assert one[2] != other[2] and uuid.UUID(one[2]).version == 4
 
 
 def test_a_shell_sleeps_for_a_year(host):

@@ -31,6 +31,8 @@ def rping_between_hosts(options=""):
     ("drop 3rd ack", True),
     ("partition 1 from 2 after 10th write", False),
     ("change gid after 10th write", False),
+    ("fail 20th completion with REM_ACCESS_ERR", False),
+    ("fail 20th ibv_post_send", False),
     ("remove device after 10th write", False)])
 def test_failures_between_hosts_repeat(host, rule, survives):
     options = ["--virtual", "--verify", "--seed", 1, "--timeout", "100s", "--fault", rule]

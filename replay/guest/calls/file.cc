@@ -10,7 +10,9 @@
 #include <termios.h>
 
 #include <algorithm>
+#include <optional>
 
+#include "replay/guest/calls/stand_in.h"
 #include "replay/guest/calls/timer.h"
 #include "replay/guest/text.h"
 
@@ -67,13 +69,16 @@ long OpenFifo(Call& call, int flags_index) {
 }
 
 long Open(Call& call, int directory, int path_index) {
+  const char* const path = call.Pointer<char>(path_index);
+  const int flags = call.Int(path_index + 1);
   struct stat status = {};
-  if (!(call.Int(path_index + 1) & (O_NONBLOCK | O_PATH | O_DIRECTORY)) &&
-      Kernel(SYS_newfstatat, directory, call.argument[path_index], &status, 0) == 0 &&
-      S_ISFIFO(status.st_mode)) {
+  const bool exists =
+      !(flags & (O_PATH | O_DIRECTORY)) && Kernel(SYS_newfstatat, directory, path, &status, 0) == 0;
+  if (exists && S_ISFIFO(status.st_mode) && !(flags & O_NONBLOCK)) {
     return OpenFifo(call, path_index + 1);
   }
   NoteQuery(call);
+  if (const std::optional<long> fd = exists ? OpenStandIn(path, flags) : std::nullopt) return *fd;
   return call.PassOn();
 }
 
