@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.harness import run_pair
 
 HINT = r"softrvt: [\d.]+ s of [\d.]+ s went to ACK timeouts; --recovery adaptive .* --virtual .*\n"
@@ -27,9 +25,8 @@ def test_classic_waits_for_the_timeout_and_says_so(host):
     assert len(re.findall(HINT, client.stderr)) == 1
 
 
-@pytest.mark.parametrize("options", [["--recovery", "adaptive"]], ids=str)
-def test_adaptive_probes_instead(host, options):
-    client = ping(host, LONE_LOSS + options, timeout=22)
+def test_adaptive_probes_instead(host):
+    client = ping(host, LONE_LOSS + ["--recovery", "adaptive"], timeout=22)
     assert marks(client, "ack-timeout") == 0 and marks(client, "probe") >= 1
     assert "ACK timeouts" not in client.stderr
 
