@@ -87,9 +87,10 @@ def test_rdma_server_and_client(host, faults):
 def test_udpong(host):
     port = host.free_port()
     line = ["udpong", "-p", port]
-    server = host.start(line)
+    options = ["--profile", "hfi1", "--addr", "127.0.0.1"]  # it makes address handles from LIDs
+    server = host.start(line, options)
     host.wait_for_port(server, port, "udp")
-    client = host.run(line + ["-s", "127.0.0.1", "-S", 100, "-C", 50, "-T", "e"])
+    client = host.run(line + ["-s", "127.0.0.1", "-S", 100, "-C", 500, "-T", "e"], options)
     assert client.total("bytes_received") > 0
 
 
@@ -145,16 +146,29 @@ def test_ucx_perftest(host, faults, test, kind):
     check_traffic(pair, faults, ack=1, **{kind: 400})
 
 
-@with_and_without_loss
-def test_open_mpi_over_ucx(lan_host, faults):
+def mpirun(host, ranks):
+    """Builds ./mpi_check, and returns the command that starts it, less the program."""
     source = pathlib.Path(__file__).with_name("mpi_check.c")
-    program = lan_host.directory / "mpi_check"
+    program = host.directory / "mpi_check"
     subprocess.run(["mpicc", source, "-o", program], check=True)
     program.chmod(0o755)
-    job = lan_host.run(
-        ["mpirun", "-n", 4, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
-         "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
-         "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_RC_TIMEOUT=20ms", program], faults)
+    return ["mpirun", "-n", ranks, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
+            "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
+            "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_RC_TIMEOUT=20ms"]
+
+
+@with_and_without_loss
+def test_open_mpi_over_ucx(lan_host, faults):
+    job = lan_host.run(mpirun(lan_host, 4) + ["./mpi_check"], faults)
     assert job.stdout.count("is right") == 4
     assert sum(line["bytes_received"] >= 4 << 20 for line in job.stats) == 4
     check_traffic([job], faults, send=4)
+
+
+@pytest.mark.parametrize("lasts, status", [(" for 30ms", 0), ("", 134)], ids=["brief", "for good"])
+def test_open_mpi_on_three_hosts_with_a_partition(lan_host, lasts, status):
+    rank = ["sh", "-c", "exec softrvt run --host $((OMPI_COMM_WORLD_RANK + 1)) -- ./mpi_check"]
+    job = lan_host.run(mpirun(lan_host, 3) + rank,
+                       ["--fault", f"partition 1 from 2 after 500th packet{lasts}"], status)
+    assert job.total("packets_dropped_by_fault") > 0
+    assert ("retry counter exceeded" in job.stderr) == (status != 0)
