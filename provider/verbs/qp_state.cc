@@ -3,6 +3,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <optional>
+
 #include "provider/verbs/failable.h"
 #include "provider/verbs/objects.h"
 #include "provider/verbs/path.h"
@@ -62,6 +65,15 @@ void Apply(const ibv_qp_attr& given, int mask, rvt::QpAttributes& next) {
   next.notify_drained = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && given.en_sqd_async_notify;
 }
 
+// The connection would only run out of retries, with no hint of the cause.
+void WarnIfOnAnotherHost(Device& device, const rvt::Endpoint& peer) {
+  const std::optional<topology::Place> place = topology::PlaceOf(device.addressing().own());
+  if (adapter.infiniband() || !place || place->host == 0 || device.link().IsOpen(peer)) return;
+  static std::atomic_flag warned;
+  if (warned.test_and_set()) return;
+  Warn("a path without a GID stays on its own --host (most programs take -g 0 or -x 0)");
+}
+
 int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   Device& device = *qp.device;
   const Device::Lock lock(device);
@@ -90,6 +102,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
     Path path;
     if (const int error = Resolve(qp.qp_base.context, device, given.ah_attr, path)) return error;
     next.route = device.RouteOf(path, qp.qpn(), next.destination_qpn);
+    if (!given.ah_attr.is_global) WarnIfOnAnotherHost(device, next.route.destination);
     if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
   }
   if (const int error = ErrnoOf(device.engine().ModifyQp(*qp.queue, next))) return error;

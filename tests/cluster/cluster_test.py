@@ -87,6 +87,15 @@ def test_partition(host, clock, rule, survives):
     assert (job.total("packets_dropped_by_fault") > 0) == ("from 3" not in rule)
 
 
+@pytest.mark.parametrize("client_host", [1, 2])
+def test_path_without_a_gid_stays_on_its_host_and_says_so(host, client_host):
+    server = host.start(["ibv_rc_pingpong", "-n", 5], ["--host", 1])
+    host.wait_for_port(server, 18515)
+    client = host.run(["ibv_rc_pingpong", "-n", 5, "127.0.0.1"], ["--host", client_host],
+                      status=client_host - 1)
+    assert ("without a GID" in client.stderr) == (client_host == 2)
+
+
 def test_processes_of_one_job_lose_different_packets_but_the_same_each_time(host):
     def losses():
         line = "ib_write_bw -F -c UC -s 64 -n 2000 -p"
