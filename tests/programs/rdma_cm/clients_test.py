@@ -88,7 +88,7 @@ def test_udpong(host):
     port = host.free_port()
     line = ["udpong", "-p", port]
     options = ["--profile", "hfi1", "--addr", "127.0.0.1"]  # it makes address handles from LIDs
-    server = host.start(line, options)
+    server = host.start(line + ["-b", "127.0.0.1"], options)
     host.wait_for_port(server, port, "udp")
     client = host.run(line + ["-s", "127.0.0.1", "-S", 100, "-C", 500, "-T", "e"], options)
     assert client.total("bytes_received") > 0
