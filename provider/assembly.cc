@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "check/live/attach.h"
+#include "check/live/layer.h"
 #include "provider/link/fabric/fabric_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
@@ -62,6 +63,7 @@ rvt::Config MakeEngineConfig() {
   if (!settings->virtual_time) config.min_probe_timeout = kProbeTimeoutFloor;
   config.never_give_up = settings->never_give_up;
   config.send_completion_delay = check::SendCompletionDelay(*settings);
+  config.first_completions_delay = check::FirstCompletionsDelay(*settings);
   config.standard_roce = settings->roce;
   return config;
 }
@@ -175,6 +177,7 @@ void PrimeUnwinder() {
       settings->job_directory.empty() ? ""
                                       : settings->job_directory + "/" + topology::Job::kStateFile);
   ucma::RegisterNode({settings->never_give_up, settings->virtual_time, job_file->c_str()});
+  if (settings->check) verbs::SetLayer(check::kLayer);
   verbs::RegisterDevice(settings->adapter, settings->allow_untested_rdma_core);
 }
 

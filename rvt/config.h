@@ -31,6 +31,7 @@ struct Config {
 
   // Holds back the completion of each SEND or WRITE, so that a reply can overtake it.
   Duration send_completion_delay{0};
+  Duration first_completions_delay{0};  // for the first few, if it is longer
 
   // Standard RoCEv2: a peer's source port means nothing, and its IPv4 ID is solved for (RC-06).
   bool standard_roce = false;

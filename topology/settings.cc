@@ -183,7 +183,7 @@ constexpr Setting kSettings[] = {
 
     {"-v,--verbose", "SOFTRVT_VERBOSE", kFlag, "", "Explain each refused verb and error completion",
      SetFlag<&Settings::verbose>},
-    {"--check", "SOFTRVT_CHECK", kFlag, "", "Find buffer and MR lifetime bugs; exit 66 on an error",
+    {"--check", "SOFTRVT_CHECK", kFlag, "", "Find the bugs that adapters hide; exit 66 on an error",
      SetFlag<&Settings::check>},
     {"--check-report", "SOFTRVT_CHECK_REPORT", kFile, "FILE",
      "Append one JSON line for each finding; or SARIF, to a FILE.sarif",
@@ -195,6 +195,9 @@ constexpr Setting kSettings[] = {
     {"--no-default-suppressions", "SOFTRVT_NO_DEFAULT_SUPPRESSIONS", kFlag, "",
      "Also report what stock libraries do by design",
      SetFlag<&Settings::default_suppressions, false>},
+    {"--no-poison", "SOFTRVT_NO_POISON", kFlag, "",
+     "Put no garbage in the undefined fields of a failed completion",
+     SetFlag<&Settings::poison, false>},
     {"--check-hold", "SOFTRVT_CHECK_HOLD", kValue, "MICROSECONDS",
      "How long --check holds back a send's completion (default 1000)",
      SetNumber<&Settings::check_hold_us, 0, 1'000'000>},
@@ -263,6 +266,7 @@ std::string FindConflict(const Settings& settings) {
     if (settings.suppressed.any()) return "--suppress needs --check";
     if (!settings.suppression_files.empty()) return "--suppressions needs --check";
     if (!settings.default_suppressions) return "--no-default-suppressions needs --check";
+    if (!settings.poison) return "--no-poison needs --check";
     if (settings.check_watch) return "--check-watch needs --check";
     if (settings.check_hold_us) return "--check-hold needs --check";
   }

@@ -47,6 +47,7 @@ struct Settings {
   std::optional<check::WatchedByte> check_watch;
   std::vector<std::string> suppression_files;  // only the launcher reads them
   bool default_suppressions = true;
+  bool poison = true;
 
   // The files that the user named. A process never writes them itself: it records into files of
   // its own in `output_directory`, and the launcher merges those however the process ended.

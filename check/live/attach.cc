@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <tuple>
 
 #include "check/journal.h"
 #include "check/live/checker.h"
+#include "check/live/layer.h"
+#include "check/live/teardowns.h"
 #include "check/waits.h"
 #include "provider/log.h"
 #include "provider/shim/private_fd.h"
@@ -54,8 +57,9 @@ class CheckComponent final : public provider::Component {
                   .wrap = std::bind_front(&Device::WrapMemory, &device),
                   .with_lock =
                       [&device](const std::function<void()>& work) {
+                        if (device.inherited()) return;
                         const Device::Lock lock(device);
-                        if (!device.inherited()) work();
+                        work();
                       },
                   .warn = [](const std::string& text) { provider::Warn("%s", text.c_str()); }}) {
     using enum rvt::Topic;
@@ -107,10 +111,17 @@ class ProblemLog final : public provider::Component, public rvt::Observer {
 // Answers `softrvt waits`.
 class WaitsServer final : public rvt::Observer {
  public:
-  explicit WaitsServer(provider::Process& process) : process_(process) {}
+  explicit WaitsServer(provider::Process& process)
+      : process_(process),
+        teardowns_(static_cast<Teardowns&>(process.Attach<provider::Auditor>(
+            std::make_unique<Teardowns>(process, std::bind_front(&WaitsServer::Open, this))))) {}
 
-  // Until then there is nothing to tell.
-  void OnQpCreated(const rvt::QpInit&) override {
+  Teardowns& teardowns() { return teardowns_; }
+  void OnQpCreated(const rvt::QpInit&) override { Open(); }
+
+ private:
+  // Once there may be something to tell.
+  void Open() {
     if (std::exchange(tried_, true)) return;
     socket_.Reset(OpenWaitsSocket());
     const auto answer = [this] { AnswerWaitsQuery(socket_.get(), [this] { return Describe(); }); };
@@ -120,17 +131,36 @@ class WaitsServer final : public rvt::Observer {
     }
   }
 
- private:
   std::string Describe() const {
-    std::string text;
+    std::string text = teardowns_.Describe();
     for (const auto& device : process_.devices()) text += device->engine().DescribeWaits();
     return text;
   }
 
   provider::Process& process_;
+  Teardowns& teardowns_;
   shim::PrivateFd socket_;
   bool tried_ = false;
 };
+
+void AttachChecks(provider::Process& process, Teardowns& teardowns,
+                  const topology::Settings& settings) {
+  constexpr int kHoldsPerLure = 50;
+  constexpr rvt::Duration kLongestLure = std::chrono::seconds(1);
+  provider::Scheduler& scheduler = process.scheduler();
+  Findings& findings = process.Attach(std::make_unique<Findings>(settings));
+  Ledger& ledger = process.Attach(std::make_unique<Ledger>(scheduler, findings.reporter));
+  Wakeups& wakeups = process.devices().front()->Attach(std::make_unique<Wakeups>(
+      scheduler, findings.reporter,
+      std::min(kHoldsPerLure * SendCompletionDelay(settings), kLongestLure)));
+  for (const auto& device : process.devices()) {
+    device->Attach(std::make_unique<CheckComponent>(*device, findings, settings));
+    device->engine().Subscribe(wakeups, {rvt::Topic::kWork});
+  }
+  teardowns.ReportTo(ledger, findings.reporter);
+  SetLayerState(process.Attach(std::make_unique<LayerState>(
+      LayerState{scheduler, findings.reporter, ledger, wakeups, settings.poison})));
+}
 
 }  // namespace
 
@@ -140,12 +170,15 @@ rvt::Duration SendCompletionDelay(const topology::Settings& settings) {
                                                   : 0);
 }
 
+// On a busy machine a reply can take a time slice or two, and must still overtake a completion.
+rvt::Duration FirstCompletionsDelay(const topology::Settings& settings) {
+  return std::chrono::milliseconds(settings.check && !settings.check_hold_us ? 20 : 0);
+}
+
 void AttachDiagnostics(provider::Process& process, const topology::Settings& settings) {
   WaitsServer& waits = process.Attach(std::make_unique<WaitsServer>(process));
-  Findings* findings =
-      settings.check ? &process.Attach(std::make_unique<Findings>(settings)) : nullptr;
+  if (settings.check) AttachChecks(process, waits.teardowns(), settings);
   for (const auto& device : process.devices()) {
-    if (findings) device->Attach(std::make_unique<CheckComponent>(*device, *findings, settings));
     if (settings.verbose) {
       device->engine().Subscribe(device->Attach(std::make_unique<ProblemLog>()),
                                  {rvt::Topic::kProblems, rvt::Topic::kWork});

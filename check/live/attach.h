@@ -6,8 +6,9 @@
 
 namespace softrvt::check {
 
-// For rvt::Config::send_completion_delay.
+// For the fields of rvt::Config with these names.
 rvt::Duration SendCompletionDelay(const topology::Settings& settings);
+rvt::Duration FirstCompletionsDelay(const topology::Settings& settings);
 
 void AttachDiagnostics(provider::Process& process, const topology::Settings& settings);
 

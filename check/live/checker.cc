@@ -246,6 +246,7 @@ void Checker::OnKeyInvalidated(rvt::Key key, rvt::Qpn by) {
   if (by == rvt::Qpn{}) {
     death.at = reporter_.Here();
   } else {
+    death.connected_at = qps_[by].connected_at;
     for (const rvt::WorkId id : qps_[by].sends) {
       const Request& request = requests_[id];
       if (!request.retired && IndexOf(request.revokes) == IndexOf(key))
@@ -460,7 +461,9 @@ void Checker::ReportStaleKey(rvt::Problem problem) {
   text += " used key " + Hex(rvt::Raw(problem.key)) + " after it was " + death.event;
   if (death.at == nullptr) text += " by a SEND_WITH_INV that came to QP " + Hex(rvt::Raw(death.by));
   problem.text = text;
-  Report(Kind::kStaleKey, problem, {death.event, death.at});
+  Report(Kind::kStaleKey, problem,
+         death.at != nullptr ? Evidence{death.event, death.at}
+                             : Evidence{"connected", death.connected_at});
 }
 
 void Checker::Report(Kind kind, const rvt::Problem& problem, Evidence also, Evidence more) {

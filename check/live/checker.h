@@ -100,6 +100,7 @@ class Checker final : public rvt::Observer, public rvt::UserMemory {
     rvt::Qpn by{};                 // if a request on that QP did it
     const CallSite* at = nullptr;  // null if that was the peer's request
     const CallSite* registered_at = nullptr;
+    const CallSite* connected_at = nullptr;  // of the QP `by`
     uint64_t serial = 0;
   };
 

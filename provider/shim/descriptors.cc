@@ -20,6 +20,16 @@ int Fail(int error) {
   return -1;
 }
 
+bool IsTombstone(int fd) { return fd <= shim::DescriptorWatcher::kFirstTombstone; }
+
+// The call goes on, and the kernel refuses it as it does any negative descriptor.
+void NoteUse(int fd) {
+  if (!IsTombstone(fd)) [[likely]] {
+    return;
+  }
+  if (shim::DescriptorWatcher* watcher = shim::descriptor_watcher) watcher->OnTombstoneUsed(fd);
+}
+
 template <typename Duplicate>
 int DuplicateOnto(int original, int target, Duplicate duplicate) {
   if (shim::IsHidden(original)) return Fail(EBADF);
@@ -44,13 +54,33 @@ INTERPOSE(int, socket, int family, int type, int protocol) {
 }
 
 INTERPOSE(ssize_t, write, int fd, const void* bytes, size_t count) {
+  NoteUse(fd);
   ssize_t result = 0;
   return shim::WriteEmulated(fd, bytes, count, result) ? result : NEXT(write)(fd, bytes, count);
 }
 
+INTERPOSE(ssize_t, read, int fd, void* bytes, size_t count) {
+  NoteUse(fd);
+  return NEXT(read)(fd, bytes, count);
+}
+
+INTERPOSE(int, poll, pollfd* descriptors, nfds_t count, int timeout) {
+  if (descriptors && shim::descriptor_watcher) {
+    for (nfds_t i = 0; i < count; ++i) NoteUse(descriptors[i].fd);
+  }
+  return NEXT(poll)(descriptors, count, timeout);
+}
+
 INTERPOSE(int, close, int fd) {
   if (shim::IsHidden(fd)) return Fail(EBADF);
-  return shim::Close(fd, NEXT(close));
+  shim::DescriptorWatcher* const watcher = shim::descriptor_watcher;
+  const bool watched = watcher && (IsTombstone(fd) || shim::IsEmulated(fd));
+  const int result = shim::Close(fd, NEXT(close));
+  if (!watched) return result;
+  const int saved_errno = errno;
+  watcher->OnClosed(fd);
+  errno = saved_errno;
+  return result;
 }
 
 INTERPOSE(int, close_range, unsigned first, unsigned last, int flags) {

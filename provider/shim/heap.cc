@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "provider/shim/interpose.h"
 #include "provider/shim/memory.h"
@@ -16,6 +17,8 @@ extern "C" void* __curbrk;
 
 namespace softrvt::shim {
 namespace {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local FreeWatcher* free_watcher = nullptr;
 
 constexpr uint64_t kPage = 4096;  // or a multiple of it
 std::atomic<bool> is_glibc;
@@ -86,6 +89,15 @@ void TrimHeapOf(void* block, Call call) {
 
 bool IsWatched(void* block) { return is_glibc.load(std::memory_order_acquire) && block; }
 
+// The watcher may itself call free, and may delete itself as its watch ends.
+[[gnu::noinline]] bool IsKept(void* block) {
+  FreeWatcher* const watcher = std::exchange(free_watcher, nullptr);
+  FreeWatcher* const outer = watcher->outer;
+  const FreeWatcher::Verdict verdict = watcher->OnFree(block);
+  free_watcher = verdict == FreeWatcher::Verdict::kNotYet ? watcher : outer;
+  return verdict == FreeWatcher::Verdict::kKeep;
+}
+
 [[gnu::noinline]] void Free(void (*next)(void*), void* block) {
   const Chunk& chunk = Chunk::Of(block);
   if (!chunk.has_own_mapping()) return TrimHeapOf(block, [=] { next(block); });
@@ -119,6 +131,7 @@ INTERPOSE(void, free, void* block) {
     static std::atomic<bool> resolving;
     if (resolving.exchange(true)) return;
   }
+  if (shim::free_watcher && block && shim::IsKept(block)) return;
   return shim::IsWatched(block) ? shim::Free(NEXT(free), block) : NEXT(free)(block);
 }
 
@@ -132,6 +145,8 @@ INTERPOSE(int, malloc_trim, size_t pad) {
   shim::TrimMainHeap([&] { result = NEXT(malloc_trim)(pad); });
   return result;
 }
+
+shim::FreeWatcher*& shim::OwnFreeWatcher() { return free_watcher; }
 
 void shim::ExamineAllocator() {
   void* libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);

@@ -53,18 +53,30 @@ class Guest {
   ~Guest() = default;
 };
 
-// Lets virtual time pass when the program waits on descriptors.
-class Waiter {
+// libibverbs and librdmacm allocate channels and identifiers themselves, so their end shows only as
+// a call of free.
+class FreeWatcher {
  public:
-  static constexpr int64_t kInterrupted = -2;
+  enum class Verdict { kNotYet, kFree, kKeep };  // the last two end the watch
 
-  // `timeout_ns` is -1 for none, and `call` names libc's function. Returns 0 if the time is up,
-  // kInterrupted after a signal, or else `timeout_ns`; the real call follows.
-  virtual int64_t BeforeWait(const pollfd* descriptors, size_t count, int64_t timeout_ns,
-                             const char* call) = 0;
+  virtual Verdict OnFree(void* block) = 0;
+
+  FreeWatcher* outer = nullptr;  // takes over when this watch ends
 
  protected:
-  ~Waiter() = default;
+  ~FreeWatcher() = default;
+};
+
+// For --check, which puts a number from kFirstTombstone down where a dead channel had a descriptor.
+class DescriptorWatcher {
+ public:
+  static constexpr int kFirstTombstone = -(1 << 20);
+
+  virtual void OnClosed(int fd) = 0;  // an emulated descriptor, or a tombstone
+  virtual void OnTombstoneUsed(int fd) = 0;
+
+ protected:
+  ~DescriptorWatcher() = default;
 };
 
 // Told of pages that leave the address space. Any thread may call it, with any lock held, even
@@ -87,7 +99,8 @@ class PageWatcher {
 class Shim {
  public:
   virtual void SetPageWatcher(PageWatcher* watcher) = 0;
-  virtual void SetWaiter(Waiter* waiter) = 0;
+  virtual void SetDescriptorWatcher(DescriptorWatcher* watcher) = 0;
+  virtual FreeWatcher*& FreeWatcherOfThread() = 0;
   virtual void SetGuest(Guest* guest) = 0;
   virtual void SetNode(Node node, DeviceNode* device) = 0;  // until then, opening it gives ENODEV
 

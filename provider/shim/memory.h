@@ -12,6 +12,8 @@ void WatchPages(PageWatcher* watcher);
 
 extern std::atomic<PageWatcher*> page_watcher;  // null until the process has a device
 
+FreeWatcher*& OwnFreeWatcher();  // the thread's
+
 // For a call whose effect on the address space is known only afterwards. By then another thread
 // may have registered new memory at the same addresses, which is not to be touched.
 class Loss {

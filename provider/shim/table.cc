@@ -37,7 +37,6 @@ pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 std::atomic<DeviceNode*> nodes[2];
 std::atomic<Guest*> guest;
-std::atomic<Waiter*> waiter;
 pid_t owner;  // a child of vfork shares the table, but not the descriptors
 
 // A signal handler may well call close.
@@ -118,7 +117,8 @@ bool Insert(int fd, OpenFile* file, std::atomic<int>* hidden) {
 class Hooks final : public Shim {
  public:
   void SetPageWatcher(PageWatcher* watcher) override { WatchPages(watcher); }
-  void SetWaiter(Waiter* virtual_time) override { waiter = virtual_time; }
+  void SetDescriptorWatcher(DescriptorWatcher* watcher) override { descriptor_watcher = watcher; }
+  FreeWatcher*& FreeWatcherOfThread() override { return OwnFreeWatcher(); }
   void SetGuest(Guest* provider) override { guest = provider; }
   void SetNode(Node node, DeviceNode* device) override { nodes[static_cast<int>(node)] = device; }
 
@@ -266,7 +266,7 @@ bool IsOwner() { return owner != 0 && getpid() == owner; }
 
 unsigned EndOfTable() { return end_of_table; }
 
-Waiter* CurrentWaiter() { return waiter; }
+std::atomic<DescriptorWatcher*> descriptor_watcher;
 
 void OnImmediateExit() {
   Guest* provider = guest;

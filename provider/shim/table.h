@@ -26,7 +26,7 @@ bool Vacate(int fd);
 // No descriptor from this number on is emulated or hidden.
 unsigned EndOfTable();
 
-Waiter* CurrentWaiter();  // null unless time is virtual
+extern std::atomic<DescriptorWatcher*> descriptor_watcher;  // null without --check
 
 // False until the provider has found the shim, and in a child of vfork.
 bool IsOwner();

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "provider/log.h"
+#include "provider/process/auditor.h"
 #include "provider/process/failures.h"
 #include "provider/process/process.h"
 #include "provider/shim/hooks.h"
@@ -204,6 +205,9 @@ class File final : public shim::OpenFile {
     const auto command = call.As<rdma_ucm_destroy_id>();
     return With(call, command.id, [&](Identifier& id) {
       const rdma_ucm_destroy_id_resp response = {id.events_reported};
+      if (auto* own = reinterpret_cast<void*>(id.uid)) {
+        Process::Get()->Find<Auditor>()->OnIdentifierDestroyed(own, id.events_reported);
+      }
       service_.Destroy(id, call.fd);
       return call.Reply(command.response, response);
     });

@@ -111,6 +111,7 @@ ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
                          AddQpStateVerbs, AddPathVerbs, AddPostVerbs}) {
     add(operations);
   }
+  if (layer) layer->wrap(operations);
   auto state = std::make_unique<Context>();
   state->device_index = topology::DeviceNamed(handle->name).value_or(0);
   ibv_context* context = abi::NewContext(handle, command_fd, operations);

@@ -234,13 +234,13 @@ int Resize(ibv_cq* handle, int entries) {
 
 int DestroyCq(ibv_cq* handle) {
   Cq& cq = Cq::Of(handle);
-  if (const int error = Unlist(cq.context, Kind::kCq, cq)) return error;
-  if (!cq.device->inherited()) {
-    cq.completion_events.AwaitAcknowledgements(cq.mutex, cq.cond, cq.comp_events_completed);
-    cq.async_events.AwaitAcknowledgements(cq.mutex, cq.cond, cq.async_events_completed);
+  if (cq.qps == 0) {
+    cq.completion_events.Settle(*cq.device, cq.mutex, cq.cond, cq.comp_events_completed,
+                                "ibv_destroy_cq waits for ibv_ack_cq_events");
+    cq.async_events.Settle(*cq.device, cq.mutex, cq.cond, cq.async_events_completed,
+                           "ibv_destroy_cq waits for ibv_ack_async_event");
   }
-  delete &cq;
-  return 0;
+  return Destroy(cq.context, Kind::kCq, &cq);
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include "provider/verbs/objects.h"
 
 #include <algorithm>
+#include <string>
 
+#include "provider/process/auditor.h"
 #include "provider/process/failures.h"
 
 namespace softrvt::provider::verbs {
@@ -12,6 +14,8 @@ int RefuseAtLimit(uint64_t limit, const char* name) {
 }
 
 }  // namespace
+
+void SetLayer(const Layer& chosen) { layer = &chosen; }
 
 Device* Context::device() const {
   Process* process = Process::Get();
@@ -76,7 +80,7 @@ bool TakeOne(std::atomic<uint32_t>& count, uint64_t limit, const char* limit_nam
 }
 
 void EventLedger::Push(uint32_t type) {
-  if (!queue_) return;
+  if (!queue_ || ended_) return;
   queue_->Push(element_, type);
   ++pushed_;
 }
@@ -85,11 +89,27 @@ void EventLedger::WithdrawUnread() {
   if (pushed_ > 0) pushed_ -= queue_->Withdraw(element_);
 }
 
-void EventLedger::AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& changed,
-                                        const uint32_t& count) {
+void EventLedger::Settle(Device& device, pthread_mutex_t& mutex, pthread_cond_t& changed,
+                         const uint32_t& count, const char* waiting) {
+  if (device.inherited()) return;
+  Device::Lock lock(device);
+  WithdrawUnread();
+  ended_ = true;
+  Auditor& auditor = *Process::Get()->Find<Auditor>();
+  lock.Release();
+
+  const auto missing = [&] { return static_cast<int32_t>(pushed_ - count); };
   pthread_mutex_lock(&mutex);
-  while (static_cast<int32_t>(pushed_ - count) > 0) pthread_cond_wait(&changed, &mutex);
+  const int32_t at_first = missing();
   pthread_mutex_unlock(&mutex);
+  if (at_first <= 0) return;
+
+  auditor.OnDestroyBlocked(element_, std::string(waiting) + " of " + std::to_string(at_first) +
+                                         (at_first == 1 ? " event" : " events"));
+  pthread_mutex_lock(&mutex);
+  while (missing() > 0) pthread_cond_wait(&changed, &mutex);
+  pthread_mutex_unlock(&mutex);
+  auditor.OnDestroyResumed(element_);
 }
 
 int RefuseInherited() {
@@ -110,20 +130,16 @@ void RefillAfterRead(EventQueue& queue) {
   }
 }
 
-int Unlist(ibv_context* context, Kind kind, Resource& resource) {
+int Destroy(ibv_context* context, Kind kind, Resource* resource) {
   Device* device = Context::Of(context).device();
   if (!device) return errno;
-  const Device::Lock lock(*device);
-  if (const int error = resource.device == device ? resource.Retire() : 0) return errno = error;
-  Context::Of(context).all(kind).erase(resource.ordinal);
+  Device::Lock lock(*device);
+  if (const int error = resource->device == device ? resource->Retire() : 0) return errno = error;
+  Context::Of(context).all(kind).erase(resource->ordinal);
   device->Send();  // a QP leaves a last ACK
+  lock.Release();
+  delete resource;
   return 0;
-}
-
-int Destroy(ibv_context* context, Kind kind, Resource* resource) {
-  const int error = Unlist(context, kind, *resource);
-  if (!error) delete resource;
-  return error;
 }
 
 }  // namespace softrvt::provider::verbs

@@ -11,12 +11,24 @@
 #include "provider/process/process.h"
 #include "provider/verbs/enums.h"
 #include "provider/verbs/event_queue.h"
+#include "provider/verbs/layer.h"
 #include "provider/verbs/limits.h"
 
 namespace softrvt::provider::verbs {
 
+// Set as the provider loads. Null without --check.
+inline constinit const Layer* layer = nullptr;
+
+// What a program points to. The layer may keep its memory, since the program may go on doing so.
+struct Handle {
+  static void* operator new(size_t size) { return ::operator new(size); }
+  static void operator delete(void* block, size_t size) {
+    if (!layer || !layer->keep(block, size)) ::operator delete(block);
+  }
+};
+
 // Something that lives in one device's engine. A forked child may destroy its copy, and no more.
-struct Resource {
+struct Resource : Handle {
   virtual ~Resource() = default;
   // Removes it from the engine, or returns an errno.
   virtual int Retire() = 0;
@@ -58,7 +70,7 @@ struct Context final : PortObserver {
   std::array<Resources, kKinds> resources;
 };
 
-struct Pd : ibv_pd {
+struct Pd : ibv_pd, Handle {
   rvt::Pd id{};
   std::atomic<uint32_t> users = 0;
 };
@@ -84,15 +96,19 @@ class EventLedger {
   }
   void Push(uint32_t type = 0);
   void WithdrawUnread();
-  // Call it without the process's lock.
-  void AwaitAcknowledgements(pthread_mutex_t& mutex, pthread_cond_t& changed,
-                             const uint32_t& count);
+  // Ends the events of an object that is about to be destroyed, and waits until those that were
+  // read have been acknowledged: their reader may use it until then. `waiting` says who waits for
+  // what. Call it without the process's lock.
+  void Settle(Device& device, pthread_mutex_t& mutex, pthread_cond_t& changed,
+              const uint32_t& count, const char* waiting);
   EventQueue* queue() const { return queue_.get(); }
+  uint32_t pushed() const { return pushed_; }
 
  private:
   std::shared_ptr<EventQueue> queue_;
   const void* element_ = nullptr;
   uint32_t pushed_ = 0;
+  bool ended_ = false;
 };
 
 struct Mr final : abi::MrBase, Resource {
@@ -115,7 +131,7 @@ struct Path : provider::Path {
   bool global = false;
 };
 
-struct Ah final : ibv_ah {
+struct Ah final : ibv_ah, Handle {
   explicit Ah(ibv_pd* pd) : ibv_ah{}, domain(pd) {}
 
   PdUse domain;
@@ -129,6 +145,7 @@ struct Cq final : ibv_cq_ex, Resource, EventTarget {
   void OnAsyncEvent(rvt::AsyncEvent event) override;
 
   rvt::Cq* queue = nullptr;
+  std::atomic<uint32_t> qps = 0;
   EventLedger completion_events;
   EventLedger async_events;
   std::atomic<bool> overrun = false;
@@ -148,6 +165,7 @@ struct Srq final : ibv_srq, Resource, EventTarget {
 
   PdUse domain;
   rvt::Srq* queue = nullptr;
+  std::atomic<uint32_t> qps = 0;
   uint32_t max_wr = 0;
   uint32_t max_sge = 0;
   EventLedger async_events;
@@ -207,10 +225,7 @@ inline int CheckUsable(const Device& device) {
 // For when libibverbs has read an event. Call it without the process's lock.
 void RefillAfterRead(EventQueue& queue);
 
-// Retires a resource and takes it off its context's list. Returns 0 or an errno.
-int Unlist(ibv_context* context, Kind kind, Resource& resource);
-
-// Unlists and deletes a resource that has no events to wait for.
+// Retires a resource, takes it off its context's list and deletes it. Returns 0 or an errno.
 int Destroy(ibv_context* context, Kind kind, Resource* resource);
 
 // For the verbs that return a pointer.

@@ -33,6 +33,12 @@ int CheckQueues(const ibv_pd& pd, const ibv_qp_init_attr& init) {
   return inherited ? RefuseInherited() : 0;
 }
 
+void CountUse(const ibv_qp& qp, int change) {
+  Cq::Of(qp.send_cq).qps += change;
+  Cq::Of(qp.recv_cq).qps += change;
+  if (qp.srq) static_cast<Srq*>(qp.srq)->qps += change;
+}
+
 int AddToEngine(Qp& qp) {
   ibv_qp& base = qp.qp_base;
   rvt::QpInit init = {
@@ -61,6 +67,7 @@ int AddToEngine(Qp& qp) {
   qp.queue = qp.device->engine().CreateQp(init);
   base.handle = base.qp_num = rvt::Raw(init.qpn);
   qp.async_events.Open(Context::Of(base.context).async_events, &base);
+  if (qp.queue) CountUse(base, 1);
   return qp.queue ? 0 : ENOMEM;
 }
 
@@ -126,12 +133,9 @@ ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* init) {
 
 int DestroyQp(ibv_qp* handle) {
   Qp& qp = Qp::Of(handle);
-  if (const int error = Unlist(handle->context, Kind::kQp, qp)) return error;
-  if (!qp.device->inherited()) {
-    qp.async_events.AwaitAcknowledgements(handle->mutex, handle->cond, handle->events_completed);
-  }
-  delete &qp;
-  return 0;
+  qp.async_events.Settle(*qp.device, handle->mutex, handle->cond, handle->events_completed,
+                         "ibv_destroy_qp waits for ibv_ack_async_event");
+  return Destroy(handle->context, Kind::kQp, &qp);
 }
 
 }  // namespace
@@ -141,6 +145,7 @@ int Qp::Retire() {
       device->engine().QueryQp(*queue).max_dest_rd_atomic;
   device->engine().DestroyQp(*queue);
   device->FreeQpn(qpn());
+  CountUse(qp_base, -1);
   async_events.WithdrawUnread();
   return 0;
 }

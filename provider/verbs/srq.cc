@@ -63,12 +63,11 @@ int QuerySrq(ibv_srq* handle, ibv_srq_attr* attributes) {
 
 int DestroySrq(ibv_srq* handle) {
   Srq& srq = *static_cast<Srq*>(handle);
-  if (const int error = Unlist(srq.context, Kind::kSrq, srq)) return error;
-  if (!srq.device->inherited()) {
-    srq.async_events.AwaitAcknowledgements(srq.mutex, srq.cond, srq.events_completed);
+  if (srq.qps == 0) {
+    srq.async_events.Settle(*srq.device, srq.mutex, srq.cond, srq.events_completed,
+                            "ibv_destroy_srq waits for ibv_ack_async_event");
   }
-  delete &srq;
-  return 0;
+  return Destroy(srq.context, Kind::kSrq, &srq);
 }
 
 int PostSrqReceives(ibv_srq* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {

@@ -13,7 +13,8 @@ struct Environment {
   Host& host;
   Clock clock;
   EventStream events;
-  Time hurry_until;  // peers have stalled, so shared budgets are written off sooner (RC-99)
+  Time hurry_until;         // peers have stalled, so shared budgets are written off sooner (RC-99)
+  uint32_t long_holds = 0;  // so far, by Config::first_completions_delay
 
   bool Planted(Mutant mutant) const { return kMutantsLinked && config.mutant == mutant; }
 };

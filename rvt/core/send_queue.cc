@@ -39,6 +39,14 @@ bool CopyInline(Host& host, std::span<const Sge> sges, std::vector<uint8_t>& dat
   return true;
 }
 
+Duration NextHold(Environment& env) {
+  constexpr uint32_t kLongHolds = 8;
+  const Config& config = env.config;
+  if (env.long_holds == kLongHolds) return config.send_completion_delay;
+  ++env.long_holds;
+  return std::max(config.send_completion_delay, config.first_completions_delay);
+}
+
 }  // namespace
 
 SendQueue::SendQueue(Qp& qp)
@@ -270,7 +278,7 @@ void SendQueue::Retire(WcStatus status) {
   const Cq::Entry entry{CompletionOf(wqe, status), &freed_, s_last()};
   const bool lends_buffers = IsMessage(wqe.operation()) && !wqe.request.inline_data;
   const bool holdable = status == WcStatus::kSuccess && lends_buffers;
-  const Duration delay = holdable ? qp_.env.config.send_completion_delay : Duration(0);
+  const Duration delay = holdable ? NextHold(qp_.env) : Duration(0);
   if (delay == Duration(0) && held_.empty()) return qp_.Complete(*qp_.init.send_cq, entry);
   held_.Push({entry, entry.completion.time + delay, qp_.init.send_cq->polls()});
   if (!hold_timer_.running()) hold_timer_.Start(delay);

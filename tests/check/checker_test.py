@@ -27,7 +27,7 @@ MISTAKES = [
     ("stale-lkey", "stale-key", ["posted", "deregistered"]),
     ("stale-rkey", "stale-key", ["deregistered"]),
     ("invalidate-locally", "stale-key", ["invalidated"]),
-    ("invalidate-remotely", "stale-key", []),
+    ("invalidate-remotely", "stale-key", ["connected"]),
     ("never-signal", "send-queue-never-signaled", ["posted", "refused"]),
     ("destroy-in-flight", "destroy-with-pending-sends", ["posted", "discarded"]),
     ("reset-after-delivery", "destroy-with-pending-sends", ["posted", "discarded"]),

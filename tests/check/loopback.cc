@@ -97,7 +97,7 @@ End::~End() {
 
 void End::Connect(uint32_t peer_qpn) {
   ibv_qp_attr attr{.qp_state = IBV_QPS_INIT,
-                   .path_mtu = IBV_MTU_4096,
+                   .path_mtu = shape.mtu,
                    .rq_psn = shape.psn,
                    .sq_psn = shape.psn,
                    .dest_qp_num = peer_qpn,

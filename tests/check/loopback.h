@@ -62,6 +62,7 @@ struct Shape {
   uint8_t max_rd_atomic = 4;
   uint8_t max_dest_rd_atomic = 4;
   bool has_gid = true;
+  ibv_mtu mtu = IBV_MTU_4096;
   uint32_t psn = 0;
   ibv_comp_channel* channel = nullptr;
 };

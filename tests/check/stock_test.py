@@ -5,11 +5,14 @@ import subprocess
 
 import pytest
 
+from tests.check.checking import check
 from tests.harness import run_pair
 
 SEND = "send-buffer-modified"
 RECEIVE = "recv-buffer-modified"
 DESTROY = "destroy-with-pending-sends"
+NO_GID = "not-portable"
+LEAK = "leak"
 
 
 def check_pair(host, server, client, port, allowed, faults, protocol="tcp"):
@@ -27,11 +30,11 @@ with_and_without_loss = pytest.mark.parametrize(
 
 @with_and_without_loss
 @pytest.mark.parametrize("line, allowed", [
-    ("ibv_rc_pingpong", []),
-    ("ibv_rc_pingpong -e -N", []),
-    ("ibv_rc_pingpong -c", [RECEIVE]),
-    ("ibv_srq_pingpong", [DESTROY]),
-    *((f"ib_{operation}_{figure} -F", [])
+    ("ibv_rc_pingpong -g 0", []),
+    ("ibv_rc_pingpong -g 0 -e -N", []),
+    ("ibv_rc_pingpong -c", [RECEIVE, NO_GID]),
+    ("ibv_srq_pingpong -g 0", [DESTROY]),
+    *((f"ib_{operation}_{figure} -F", [LEAK] if (operation, figure) == ("send", "bw") else [])
       for operation in ("send", "write", "read", "atomic") for figure in ("bw", "lat")),
     ("ib_send_bw -F -b", []),
     ("ib_write_bw -F -b -s 524288", []),
@@ -42,7 +45,7 @@ def test_reliable_programs(host, line, allowed, faults):
     check_pair(host, argv, argv + [host.address], port, allowed, faults)
 
 
-@pytest.mark.parametrize("line", ["ibv_uc_pingpong", "ibv_ud_pingpong -g 0"])
+@pytest.mark.parametrize("line", ["ibv_uc_pingpong -g 0", "ibv_ud_pingpong -g 0"])
 def test_unreliable_programs(host, line):
     port = host.free_port()
     argv = [*line.split(), "-n", 100, "-p", port]
@@ -64,7 +67,7 @@ def test_rdma_cm_programs(host, server, client, allowed, faults):
 def test_rping_has_a_real_bug(host):
     port = host.free_port()
     tail = ["-C", 20, "-V", "-a", host.address, "-p", port]
-    server = host.start(["rping", "-s", *tail])
+    server = host.start(["rping", "-s", *tail], ["--check"])
     host.wait_for_port(server, port, "rdma_cm")
     client = host.run(["rping", "-c", *tail], ["--check", "--check-hold", 100_000], status=66)
     assert f"error: {SEND}" in client.stderr
@@ -84,7 +87,7 @@ def test_perftest_over_rdma_cm(host):
 def test_qperf(host):
     port = host.free_port()
     client = ["qperf", host.address, "-lp", port, "-t", 1, "-to", 60, "rc_lat", "rc_bw", "quit"]
-    check_pair(host, ["qperf", "-lp", port], client, port, [DESTROY], [])
+    check_pair(host, ["qperf", "-lp", port], client, port, [DESTROY, NO_GID, LEAK], [])
 
 
 @pytest.mark.parametrize("provider, endpoint", [("verbs", "msg"), ("verbs;ofi_rxm", "rdm")])
@@ -103,13 +106,23 @@ def test_ucx_perftest(host, size):
     check_pair(host, line, client, port, [], [])
 
 
-def test_open_mpi_over_ucx(two_hosts):
-    host = two_hosts(9000)[0]
-    program = host.directory / "mpi_check"
-    subprocess.run(["mpicc", "tests/programs/rdma_cm/mpi_check.c", "-o", program], check=True)
+def run_mpi(host, source, argument, status):
+    program = host.directory / "mpi_program"
+    subprocess.run(["mpicc", "-g", source, "-o", program, "-libverbs"], check=True)
     program.chmod(0o755)
-    job = host.run(
-        ["mpirun", "-n", 2, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
-         "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
-         "-x", "UCX_TLS=rc_verbs,ud_verbs,self", program], ["--check"])
+    return check(
+        host, ["mpirun", "-n", 2, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
+               "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
+               "-x", "UCX_TLS=rc_verbs,ud_verbs,self", program, argument], status=status)
+
+
+def test_open_mpi_over_ucx(two_hosts):
+    job, findings = run_mpi(two_hosts(9000)[0], "tests/programs/rdma_cm/mpi_check.c", "", 0)
     assert job.stdout.count("is right") == 2 and job.total("bytes_received") >= 4 << 20
+    assert findings == [] and " suppressed)" in job.stderr
+
+
+def test_a_bug_in_an_mpi_programs_own_verbs_is_found(two_hosts):
+    job, findings = run_mpi(two_hosts(9000)[0], "tests/check/mpi_with_verbs.c", "reuse", 66)
+    assert [found["suppression"] for found in findings] == [f"{SEND}:Send"] * 2
+    assert " suppressed)" in job.stderr
