@@ -52,6 +52,7 @@ TARGETS = [
     Target("idle_10000_qps_lat_to_udp", "idle_0_qps_lat_to_udp", "<=", 1.1),
     Target("incast_resent_percent", None, "<=", 1),
     Target("startup_added_ms", None, "<=", 30),
+    Target("mpi_window_s", "mpi_window_tcp_s", "<=", 3),
     Target("replay_hour_asleep_s", None, "<=", 1),
     Target("replay_rping_seeds_per_s", None, ">=", 10),
     Target("replay_gib_virtual_s", "replay_gib_live_s", "<=", 10),

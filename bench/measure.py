@@ -164,7 +164,6 @@ def startup() -> Figures:
 
 def replay() -> Figures:
     def seconds(options: str, server: str, client: str) -> float:
-        """Without --virtual, this includes the tenth of a second in which the server starts."""
         script = f"{server} & sleep 0.1; {client} && wait $!"
         start = time.perf_counter()
         output_of(["softrvt", "run", *options.split(), "--", "sh", "-c", script])
@@ -175,11 +174,18 @@ def replay() -> Figures:
     # Older releases of rping have a race on their way out, which a sweep finds: status 255.
     server, client = (f"({rping} {role} || [ $? = 255 ])" for role in ("-s", "-c"))
     sweep = seconds(f"--virtual --loss 1% --seeds 1..{seeds} -j 2", server, client)
-    writes = f"ib_write_bw -F -s {MEBIBYTE} -n 1024 -p {free_port()}"
+
+    def gibibyte(options: str) -> float:
+        """Less a run that sends next to nothing: perftest takes long to calibrate its clock."""
+        def writes(count: int) -> float:
+            line = f"ib_write_bw -F -s {MEBIBYTE} -n {count} -p {free_port()}"
+            return seconds(options, line, f"{line} 127.0.0.1")
+        return writes(1024 + 5) - writes(5)
+
     return {"replay_hour_asleep_s": seconds("--virtual", "sleep 3600", "true"),
             "replay_rping_seeds_per_s": seeds / sweep,
-            "replay_gib_virtual_s": seconds("--virtual", writes, f"{writes} 127.0.0.1"),
-            "replay_gib_live_s": seconds("", writes, f"{writes} 127.0.0.1") - 0.1}
+            "replay_gib_virtual_s": gibibyte("--virtual"),
+            "replay_gib_live_s": gibibyte("")}
 
 
 def ucx_row(test: str, size: int, count: int) -> list[str]:
@@ -197,6 +203,25 @@ def ucx() -> Figures:
     return {"ucx_tcp_lat_us": ucx_latency(),
             "ucx_tcp_gbit": float(ucx_row("tag_bw", MEBIBYTE, 2000)[5]) * MEBIBYTE * 8 / 1e9,
             "ucx_tcp_mpps": float(ucx_row("tag_bw", 64, 200000)[7]) / 1e6}
+
+
+def mpi() -> Figures:
+    """Four ranks, which are more than the cores."""
+    with tempfile.TemporaryDirectory() as folder:
+        program = f"{folder}/one_sided"
+        source = pathlib.Path(__file__).with_name("one_sided.c")
+        output_of(["mpicc", "-O2", str(source), "-o", program])
+
+        def seconds(variables: str) -> float:
+            line = (f"softrvt run --isolate -- env {variables} mpirun --allow-run-as-root -n 4 "
+                    "--oversubscribe --mca pml ucx --mca osc ucx --mca btl self "
+                    "--mca pml_ucx_tls any --mca pml_ucx_devices any")
+            return float(re.findall(r"seconds (\S+)", output_of([*line.split(), program]))[0])
+
+        verbs = "UCX_TLS=rc_verbs,ud_verbs,self"
+        return {"mpi_window_tcp_s": seconds("UCX_TLS=tcp,self"),
+                "mpi_window_s": seconds(verbs),
+                "mpi_window_short_queues_s": seconds(f"{verbs} UCX_IB_RX_QUEUE_LEN=256")}
 
 
 def libfabric() -> Figures:
@@ -252,7 +277,7 @@ GROUPS: dict[str, Callable[[], Figures]] = {
     "floor": lambda: named_figures("udp_floor"),
     "breakdown": lambda: named_figures("softrvt", "run", "--", "breakdown"),
     **{group.__name__: group
-       for group in [ucx, libfabric, bandwidth, latency, rate, check, scale, startup, recovery,
-                     replay, loss, soft_roce]},
+       for group in [ucx, mpi, libfabric, bandwidth, latency, rate, check, scale, startup,
+                     recovery, replay, loss, soft_roce]},
 }
 ON_REQUEST = ["loss", "soft_roce"]
