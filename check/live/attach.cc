@@ -157,6 +157,9 @@ void AttachChecks(provider::Process& process, Teardowns& teardowns,
     device->Attach(std::make_unique<CheckComponent>(*device, findings, settings));
     device->engine().Subscribe(wakeups, {rvt::Topic::kWork});
   }
+  findings.keep_out.Listen([&ledger](Range access, bool, const CallSite& site) {
+    ledger.ReportAccess(reinterpret_cast<const void*>(access.begin), site);
+  });
   teardowns.ReportTo(ledger, findings.reporter);
   SetLayerState(process.Attach(std::make_unique<LayerState>(
       LayerState{scheduler, findings.reporter, ledger, wakeups, settings.poison})));

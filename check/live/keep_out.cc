@@ -52,11 +52,15 @@ bool KeepOut::has_tool() {
   return has_it;
 }
 
+void KeepOut::Listen(Listener listener) {
+  if (!UnderAsan()) return;
+  listener_ = std::move(listener);
+  listening = this;
+  __asan_set_error_report_callback(OnAsanReport);
+}
+
 void KeepOut::Forbid(Range range, const Listener& listener) {
   Allow(range);
-  if (UnderAsan() && listening.exchange(this) == nullptr) {
-    __asan_set_error_report_callback(OnAsanReport);
-  }
   const std::lock_guard lock(mutex_);
   Add(range, listener);
   MarkFreed(PointerTo(range.begin), range.size());
@@ -95,13 +99,14 @@ void KeepOut::OnAsanReport(const char*) {
   KeepOut& self = *listening;
   const auto address = reinterpret_cast<uint64_t>(__asan_get_report_address());
   Range access{address, address + std::max<size_t>(__asan_get_report_access_size(), 1)};
-  Listener listener;
+  Listener listener = self.listener_;
   {
     const std::lock_guard lock(self.mutex_);
     const auto it = self.FirstEndingAfter(address);
-    if (it == self.zones_.end() || it->first >= access.end) return;
-    access = access.Within({it->first, it->second.end});
-    listener = it->second.listener;
+    if (it != self.zones_.end() && it->first < access.end) {
+      access = access.Within({it->first, it->second.end});
+      listener = it->second.listener;
+    }
   }
   CallSite site = Unwind();
   const auto culprit = std::ranges::find(site, reinterpret_cast<uintptr_t>(__asan_get_report_pc()));

@@ -29,6 +29,9 @@ class KeepOut {
     if (!zones_.empty()) Lift(range);
   }
 
+  // Tells `listener` of AddressSanitizer's other reports, which may be about MarkFreed's memory.
+  void Listen(Listener listener);
+
   static bool has_tool();
 
  private:
@@ -46,6 +49,7 @@ class KeepOut {
 
   std::mutex mutex_;  // for OnAsanReport
   Zones zones_;
+  Listener listener_;
 };
 
 }  // namespace softrvt::check

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -166,16 +167,18 @@ void Ledger::Remember(const void* object) {
   if (dead_.size() <= kRememberedObjects) return;
   const auto oldest = entries_.extract(dead_.front());
   dead_.pop_front();
-  oldest.mapped().size > 0 ? ::operator delete(oldest.mapped().block)
-                           : std::free(oldest.mapped().block);
+  const Entry& entry = oldest.mapped();
+  entry.tombstone.fd == 0 ? ::operator delete(entry.block) : std::free(entry.block);
 }
 
-rdma_event_channel& Ledger::Bury(void* block, const char* noun, const CallSite* destroyed_at) {
+rdma_event_channel& Ledger::Bury(void* block, size_t size, const char* noun,
+                                 const CallSite* destroyed_at) {
   const Guard guard(*this);
   Entry& entry = entries_[block];
   static_cast<Facts&>(entry) = {.noun = noun, .destroyed_at = destroyed_at};
   entry.state = State::kDead;
   entry.block = block;
+  entry.size = size;
   entry.tombstone.fd = NextTombstone();
   Remember(block);
   return entry.tombstone;
@@ -197,12 +200,27 @@ void* Ledger::ReportTombstone(int fd, bool destroying) {
   return block;
 }
 
-void Ledger::ReportUse(const Facts& facts, bool destroying) {
+void Ledger::ReportAccess(const void* address, const CallSite& site) {
+  if (scheduler_.inherited()) return;
+  Facts facts;
+  {
+    const Guard guard(*this);
+    const auto next = entries_.upper_bound(address);
+    if (next == entries_.begin()) return;
+    const Entry& entry = std::prev(next)->second;
+    if (entry.state != State::kDead || address >= static_cast<char*>(entry.block) + entry.size)
+      return;
+    facts = entry;
+  }
+  ReportUse(facts, /*destroying=*/false, site);
+}
+
+void Ledger::ReportUse(const Facts& facts, bool destroying, const CallSite& site) {
   const Scheduler::Lock lock(scheduler_);
   const char* what = destroying ? " was destroyed twice" : " was used after it was destroyed";
   reporter_.Report(
       {.kind = Kind::kUseAfterDestroy, .message = std::string(facts.noun) + what, .qpn = facts.qpn},
-      {{"used", reporter_.Here()},
+      {{"used", reporter_.Keep(site)},
        {"destroyed", facts.destroyed_at},
        {"created", facts.created_at}});
 }

@@ -55,9 +55,13 @@ class Ledger {
 
   // For what libibverbs or librdmacm is about to free. Returns a channel with a tombstone for a
   // descriptor, which lasts as long as the block.
-  rdma_event_channel& Bury(void* block, const char* noun, const CallSite* destroyed_at);
+  rdma_event_channel& Bury(void* block, size_t size, const char* noun,
+                           const CallSite* destroyed_at);
   // Reports the use of a tombstone. Returns its block, or null if that has gone.
   void* ReportTombstone(int fd, bool destroying);
+
+  // Reports a load or store, if it was of a destroyed object.
+  void ReportAccess(const void* address, const CallSite& site);
 
   // This one needs the process's lock.
   void ReportBlocked(const void* object, const std::string& reason, const CallSite* at);
@@ -78,15 +82,15 @@ class Ledger {
     State state = State::kAlive;
     std::atomic<int> users = 0;
     void* block = nullptr;
-    size_t size = 0;  // 0 if the block is a library's
-    rdma_event_channel tombstone = {};
+    size_t size = 0;
+    rdma_event_channel tombstone = {};  // only for a library's block
   };
 
   class Guard;
 
   const CallSite* Here();
   Entry* FindSettled(Guard& guard, const void* object);
-  void ReportUse(const Facts& facts, bool destroying);
+  void ReportUse(const Facts& facts, bool destroying, const CallSite& site = Unwind());
   void Remember(const void* object);
 
   provider::Scheduler& scheduler_;

@@ -69,16 +69,17 @@ class Teardowns::Channels final : public shim::DescriptorWatcher {
  private:
   Verdict BuryIfChannel(void* block, int fd, const CallSite* closed_at) {
     if (scheduler_.inherited()) return Verdict::kFree;
-    if (int& field = static_cast<rdma_event_channel*>(block)->fd; field == fd) {
-      field = ledger_.Bury(block, "an rdma_cm event channel", closed_at).fd;
-      MarkFreed(block, sizeof(rdma_event_channel));
-    } else if (int& other = static_cast<ibv_comp_channel*>(block)->fd; other == fd) {
-      other = ledger_.Bury(block, "a completion channel", closed_at).fd;
-      MarkFreed(block, sizeof(ibv_comp_channel));
-    } else {
-      return Verdict::kFree;
-    }
-    return Verdict::kKeep;
+    const bool buried =
+        Bury(static_cast<rdma_event_channel*>(block), "an rdma_cm event channel", fd, closed_at) ||
+        Bury(static_cast<ibv_comp_channel*>(block), "a completion channel", fd, closed_at);
+    return buried ? Verdict::kKeep : Verdict::kFree;
+  }
+
+  bool Bury(auto* channel, const char* noun, int fd, const CallSite* closed_at) {
+    if (channel->fd != fd) return false;
+    channel->fd = ledger_.Bury(channel, sizeof *channel, noun, closed_at).fd;
+    MarkFreed(channel, sizeof *channel);
+    return true;
   }
 
   Scheduler& scheduler_;
@@ -132,7 +133,8 @@ void Teardowns::OnIdentifierDestroyed(void* id, uint32_t events) {
     blocked_.erase(id);
     lock.Release();
     if (ledger_ == nullptr) return Verdict::kFree;
-    static_cast<rdma_cm_id*>(id)->channel = &ledger_->Bury(id, "an rdma_cm identifier", here);
+    static_cast<rdma_cm_id*>(id)->channel =
+        &ledger_->Bury(id, sizeof(rdma_cm_id), "an rdma_cm identifier", here);
     MarkFreed(id, sizeof(rdma_cm_id));
     return Verdict::kKeep;
   });

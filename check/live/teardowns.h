@@ -22,8 +22,7 @@ class Teardowns final : public provider::Auditor {
   // For --check. Without it, all that this does is to answer Describe.
   void ReportTo(Ledger& ledger, Reporter& reporter);
 
-  std::string Describe() const;  // a line for each blocked destroy; it needs the lock
-
+  std::string Describe() const override;
   void OnDestroyBlocked(const void* object, std::string reason) override;
   void OnDestroyResumed(const void* object) override;
   void OnIdentifierDestroyed(void* id, uint32_t events) override;

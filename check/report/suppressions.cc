@@ -137,8 +137,11 @@ const Frame* CallerOfVerbs(const Stack& stack) {
 std::string SuppressionFor(const Finding& finding) {
   const Frame* caller = finding.stacks.empty() ? nullptr : CallerOfVerbs(finding.stacks.front());
   std::string name;
-  if (caller != nullptr)
+  if (caller != nullptr) {
     name = caller->function.empty() ? BaseName(caller->module) : caller->function;
+    // That may be all the name that a lambda has.
+    if (name == "operator()" && !caller->location.empty()) name = BaseName(caller->location);
+  }
   return absl::StrFormat("%s:%s", Name(finding.kind), name.empty() ? "*" : Literal(name));
 }
 

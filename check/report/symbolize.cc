@@ -55,16 +55,21 @@ void ForEachLineOf(std::vector<std::string> command,
   TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
 }
 
-// A C++ parameter list can run to several lines, and the location says as much.
+// A C++ parameter list can run to several lines, and the location says as much. The name of a
+// lambda has those of the functions around it too.
 std::string TidyFunction(std::string name) {
   if (name == "??") return "";
   absl::StrReplaceAll({{"(anonymous namespace)::", ""}}, &name);
+  if (const size_t last = name.rfind(')'); last != name.npos) name.erase(last + 1);
+  std::string tidy;
   int depth = 0;
-  for (size_t i = name.rfind(')') + 1; i-- > 0;) {
-    depth += (name[i] == ')') - (name[i] == '(');
-    if (depth == 0) return name.substr(0, i);
+  for (const char c : name) {
+    depth += c == '(';
+    if (depth == 0) tidy += c;
+    depth -= c == ')';
+    if (c == ')' && depth == 0 && tidy.ends_with("operator")) tidy += "()";
   }
-  return name;
+  return tidy;
 }
 
 std::string TidyLocation(std::string location) {

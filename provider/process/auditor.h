@@ -10,6 +10,8 @@ class Auditor {
  public:
   virtual ~Auditor() = default;
 
+  virtual std::string Describe() const = 0;  // a line for each blocked destroy; it needs the lock
+
   // These bracket a destroy's wait for acknowledgements. Call them without the lock.
   virtual void OnDestroyBlocked(const void* object, std::string reason) = 0;
   virtual void OnDestroyResumed(const void* object) = 0;

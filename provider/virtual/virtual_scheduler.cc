@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include "provider/process/auditor.h"
+#include "provider/process/process.h"
 #include "provider/schedule/quiet_thread.h"
 
 // The linker puts these around the code of this library.
@@ -115,7 +117,7 @@ void VirtualScheduler::OnMark(rvt::Qpn, rvt::Mark mark) {
 }
 
 void VirtualScheduler::Testify(char* text, size_t room) {
-  std::string waits;
+  std::string waits = Process::Get()->Find<Auditor>()->Describe();
   for (Device* device : devices_) waits += device->engine().DescribeWaits();
   std::snprintf(text, room, "%s", waits.empty() ? "no QP has unfinished work" : waits.c_str());
 }

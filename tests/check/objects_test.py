@@ -63,6 +63,14 @@ def test_a_correct_program_is_silent(host, case, faults):
     assert check(host, ["objects", case], faults)[1] == []
 
 
+def test_the_printed_suppression_works_for_a_lambda(host):
+    line = ["objects", "register-in-pd", "faulty"]
+    _, [found] = check(host, line, status=66)
+    assert found["suppression"] != "use-after-destroy:operator()"
+    (host.directory / "my.supp").write_text(found["suppression"])
+    assert check(host, line, ["--suppressions", "my.supp"])[1] == []
+
+
 def test_each_stack_shows_its_own_call(host):
     _, [found] = check(host, ["objects", "query-srq", "faulty"], status=66)
     for stack, call in zip(found["stacks"], ["ibv_query_srq", "ibv_destroy_srq", "ibv_create_srq"]):
@@ -83,6 +91,11 @@ def test_a_blocked_destroy_is_reported_while_it_hangs(host, case, message, stack
     assert (found["kind"], found["message"]) == ("unacknowledged-events", message)
     events = [stack["event"] for stack in found["stacks"]]
     assert events == ["blocked", "notified", "created"][:stacks] and checked.status is None
+
+
+@pytest.mark.parametrize("case, message, _", HANGS, ids=[case for case, *_ in HANGS])
+def test_a_deadlock_in_virtual_time_names_the_blocked_destroy(host, case, message, _):
+    assert message in host.run(["objects", case, "faulty"], VIRTUAL, status=67).stderr
 
 
 @pytest.mark.parametrize("case", [case for case, *_ in HANGS])

@@ -43,6 +43,12 @@ def test_asan_stops_at_the_guilty_line(host, how, event):
     check(host, line, ["--suppress", "recv-buffer-modified"])
 
 
+def test_asan_finds_a_load_from_a_destroyed_object(host):
+    _, [found] = check(host, [*ASAN, build(host, "-fsanitize=address"), "key"], status=9)
+    assert [stack["event"] for stack in found["stacks"]] == ["used", "destroyed", "created"]
+    assert source_of(found["stacks"][0]["frames"][0]).endswith("guilty of key")
+
+
 def test_asan_accuses_no_legal_sharing(host):
     assert check(host, [*ASAN, build(host, "-fsanitize=address"), "share"])[1] == []
 

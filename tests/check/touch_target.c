@@ -103,6 +103,9 @@ int main(int argc, char** argv) {
     Send(IBV_WR_SEND, 2000, 0, 0);  // holds up the READ, since there is no receive
     Send(IBV_WR_RDMA_READ, 0, 1000, 2000);
     loaded = buffer[500];  // guilty of load
+  } else if (!strcmp(how, "key")) {
+    ibv_dereg_mr(mr);
+    loaded = (char)mr->lkey;  // guilty of key
   } else if (!strcmp(how, "reuse")) {
     Send(IBV_WR_SEND, 0, 8, 0);
     buffer[0] = 1;
