@@ -9,8 +9,7 @@
 
 namespace softrvt::replay {
 
-using std::chrono_literals::operator""us;
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 Watchdog::Clock::duration Watchdog::Look(Thread& holder) {
   const Clock::time_point now = Clock::now();

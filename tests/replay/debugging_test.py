@@ -23,9 +23,9 @@ def test_stepping_and_continuing_do_not_change_the_run(new_host, program):
                            ["--virtual", "--seed", 1, "--loss", "5%", "--trace", "first"])
     job = pause(host, script, "1s", ["--loss", "5%", "--trace", "second"])
     attach = shlex.split(re.search(f"(gdb .*)# {program.split()[0]}", job.stderr)[1])
-    steps = ["break ibv_destroy_qp", "echo attached\\n", "continue", "backtrace", "stepi 200", "finish",
-             "shell sleep 0.3", "delete", "continue"]
-    gdb = host.spawn(attach + ["-batch", "-nx"] + [word for step in steps for word in ("-ex", step)])
+    steps = ["break ibv_destroy_qp", "echo attached\\n", "continue", "backtrace", "stepi 200",
+             "finish", "shell sleep 0.3", "delete", "continue"]
+    gdb = host.spawn([*attach, "-batch", "-nx", *(f"--eval-command={step}" for step in steps)])
     gdb.wait_for_output("attached")
     job.signal(signal.SIGCONT)
     assert job.finish().stdout == undisturbed.stdout

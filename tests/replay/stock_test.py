@@ -21,7 +21,8 @@ def test_recording_does_not_change_the_run_and_a_seed_does(host, name):
 
 def rping_between_hosts(options=""):
     line = "rping -a 127.1.0.1 -C 50 -V"
-    return pair(f"softrvt run --host 1 -- {line} -s", f"softrvt run --host 2 {options} -- {line} -c")
+    return pair(f"softrvt run --host 1 -- {line} -s",
+                f"softrvt run --host 2 {options} -- {line} -c")
 
 
 @pytest.mark.parametrize("rule, survives", [
