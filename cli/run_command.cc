@@ -41,6 +41,11 @@ Parser StoreDuration(std::optional<rvt::Duration>* target) {
 }
 
 int Run(Request& request) {
+  if (request.isolate && std::getenv(replay::kJobVariable)) {
+    return Fail(
+        kExitUsage,
+        "--isolate cannot work inside `run --virtual`, whose job has a network of its own already");
+  }
   if (const std::string refusal = request.isolate ? Isolate() : ""; !refusal.empty()) {
     return Fail(kExitLauncherFailed,
                 "--isolate cannot work: " + refusal + ". Allow them, or leave the option out.");

@@ -15,8 +15,9 @@ struct Unit {
 };
 
 constexpr uint64_t kSecond = 1'000'000'000;
-constexpr Unit kTimeUnits[] = {{"ns", 1},         {"us", 1000},   {"µs", 1000},
-                               {"ms", 1'000'000}, {"s", kSecond}, {"min", 60 * kSecond}};
+constexpr Unit kTimeUnits[] = {
+    {"ns", 1},      {"us", 1000},          {"µs", 1000},         {"ms", 1'000'000},
+    {"s", kSecond}, {"min", 60 * kSecond}, {"h", 3600 * kSecond}};
 constexpr Unit kSizeUnits[] = {{"", 1},          {"b", 1},        {"k", 1 << 10},  {"kb", 1 << 10},
                                {"kib", 1 << 10}, {"m", 1 << 20},  {"mb", 1 << 20}, {"mib", 1 << 20},
                                {"g", 1 << 30},   {"gb", 1 << 30}, {"gib", 1 << 30}};

@@ -74,9 +74,14 @@ def test_a_deadlock_names_each_thread(host, options):
 
 
 def test_a_timeout_is_virtual(host):
-    run(host, ["sleep", 3599], ["--timeout", "3600s"])
-    process = run(host, ["sleep", 3601], ["--timeout", "3600s"], status=TIMEOUT)
+    run(host, ["sleep", 3599], ["--timeout", "1h"])
+    process = run(host, ["sleep", 3601], ["--timeout", "60min"], status=TIMEOUT)
     assert "waits in clock_nanosleep, until 3601.0" in process.stderr
+
+
+@pytest.mark.parametrize("option", ["--isolate", "--verify", "--timeout=1s"])
+def test_an_inner_run_refuses_what_concerns_the_whole_job(host, option):
+    assert "`run --virtual`" in run(host, ["softrvt", "run", option, "true"], status=2).stderr
 
 
 def test_it_ends_as_the_program_does(host):
