@@ -80,7 +80,8 @@ def test_udaddy(host):
 def test_rdma_server_and_client(host, faults):
     port = host.free_port()
     line = ["-s", "127.0.0.1", "-p", port]
-    pair = run_pair(host, ["rdma_server", *line], host, ["rdma_client", *line], port, faults, "rdma_cm")
+    pair = run_pair(host, ["rdma_server", *line], host, ["rdma_client", *line], port, faults,
+                    "rdma_cm")
     check_traffic(pair, "--fault" in faults, cm=4, send=2)
 
 
