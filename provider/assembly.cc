@@ -3,7 +3,9 @@
 #include <unwind.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
+#include <string>
 
 #include "check/live/attach.h"
 #include "check/live/layer.h"
@@ -13,6 +15,7 @@
 #include "provider/log.h"
 #include "provider/process/call_log.h"
 #include "provider/process/failures.h"
+#include "provider/process/inventory.h"
 #include "provider/process/process.h"
 #include "provider/recording.h"
 #include "provider/schedule/real_scheduler.h"
@@ -76,6 +79,18 @@ uint64_t FaultStreamOf(topology::Job& job) {
   return place + uint64_t{net::kMaxDevices} * job.CountUse(place);
 }
 
+std::string LiveFolder() {
+  const char* tree = std::getenv("SYSFS_PATH");
+  return tree ? std::string(tree) + "/" + topology::kLiveFolder : "";
+}
+
+// A job in virtual time has a network, and so a board, of its own.
+std::string BoardFile() {
+  if (!settings->virtual_time) return NoticeBoard::kOfThisNamespace;
+  const std::string& job = settings->job_directory;
+  return job.empty() ? "" : job + "/" + topology::Job::kStateFile;
+}
+
 Device::Config MakeDeviceConfig(uint32_t index, uint64_t fault_stream) {
   Device::Config config = {.index = index,
                            .addressing = {.own = settings->address.value_or(
@@ -85,7 +100,9 @@ Device::Config MakeDeviceConfig(uint32_t index, uint64_t fault_stream) {
                                           .standard_roce = settings->roce},
                            .engine = MakeEngineConfig(),
                            .tid = {.enabled = settings->tid},
-                           .faults = settings->faults};
+                           .faults = settings->faults,
+                           .board_file = BoardFile(),
+                           .tallies_file = LiveFolder() + "/" + topology::DeviceName(index)};
   config.faults.direction = fault_stream + index;
   return config;
 }
@@ -140,6 +157,7 @@ std::unique_ptr<Process> BuildProcess() {
                                          ? BuildVirtualProcess(*FindJob(), make_link)
                                          : BuildRealProcess(FaultStreamOf(*job));
   if (!process) return nullptr;
+  process->Attach(std::make_unique<Inventory>(*process, LiveFolder()));
   check::AttachDiagnostics(*process, *settings);
   if (const rvt::Config engine = MakeEngineConfig(); !settings->faults.empty() &&
                                                      !settings->virtual_time &&
@@ -173,10 +191,8 @@ void PrimeUnwinder() {
   PrimeUnwinder();
   ExplainRefusals(settings->verbose);
   Process::Install(BuildProcess);
-  static const auto* const job_file = new std::string(
-      settings->job_directory.empty() ? ""
-                                      : settings->job_directory + "/" + topology::Job::kStateFile);
-  ucma::RegisterNode({settings->never_give_up, settings->virtual_time, job_file->c_str()});
+  static const auto* const board_file = new std::string(BoardFile());
+  ucma::RegisterNode({settings->never_give_up, settings->virtual_time, board_file->c_str()});
   if (settings->check) verbs::SetLayer(check::kLayer);
   verbs::RegisterDevice(settings->adapter, settings->allow_untested_rdma_core);
 }

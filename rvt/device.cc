@@ -67,6 +67,7 @@ void Device::Receive(const IncomingPacket& packet, bool first_of_batch) {
   env.events.Emit(Topic::kPackets, [&](Observer& o) { o.OnPacketReceived(packet); });
   if (const Reception dropped = Steer(packet, first_of_batch)) {
     env.events.Emit(Topic::kPackets, [&](Observer& o) { o.OnPacketDropped(packet, *dropped); });
+    env.events.Emit(Topic::kErrors, [&](Observer& o) { o.OnDropError(packet, *dropped); });
   }
   FailOverrunQps();
 }
@@ -104,13 +105,28 @@ Reception Device::Steer(const IncomingPacket& raw, bool first_of_batch) {
   }
 
   Qp* qp = FindQp(*qpn);
-  if (qp == nullptr) return DropCause::kUnknownQp;
+  if (qp == nullptr) {
+    return qpn == kMulticastQpn ? SteerToGroup(packet, raw) : DropCause::kUnknownQp;
+  }
   if (qp->init.type != TypeFor(header.transport)) return DropCause::kWrongTransport;
   if (!qp->takes_packets()) return DropCause::kWrongQpState;
   if (qp->init.type != QpType::kUd && !IsFromPeer(*qp, raw.route.source)) {
     return DropCause::kWrongSource;
   }
   return qp->service().Receive(packet, raw, first_of_batch);
+}
+
+// It counts as dropped only if no member takes it.
+Reception Device::SteerToGroup(const Packet& packet, const IncomingPacket& raw) {
+  if (packet.header.transport != Transport::kUd) return DropCause::kWrongTransport;
+  Reception outcome = DropCause::kUnknownQp;
+  for (const Qpn member : env.host.MembersOf(raw.route.destination.ip)) {
+    Qp& qp = *FindQp(member);
+    const Reception own =
+        qp.takes_packets() ? qp.service().Receive(packet, raw, false) : DropCause::kWrongQpState;
+    if (outcome) outcome = own;
+  }
+  return outcome;
 }
 
 // A QP's turn lasts until the batch is full, so that its packets form long runs of one size.

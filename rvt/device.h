@@ -38,6 +38,7 @@ class Device final : public QpHome {
  private:
   std::unique_ptr<Service> NewService(Qp& qp) override;
   Reception Steer(const IncomingPacket& raw, bool first_of_batch);
+  [[gnu::cold]] Reception SteerToGroup(const Packet& packet, const IncomingPacket& raw);
   bool IsIntact(const IncomingPacket& raw) const;
   bool IsFromPeer(const Qp& qp, const Endpoint& source) const;
   [[gnu::cold]] void FailOverrunQpsNow();

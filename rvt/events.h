@@ -126,8 +126,8 @@ const char* Name(TimerKind timer);  // "tid-retry"
 const char* Name(Holder holder);    // "incoming-tid-write"
 
 // An observer subscribes to topics. The events of a topic that nobody wants are never built.
-enum class Topic : uint8_t { kPackets, kWork, kQps, kMemory, kRecovery, kProblems };
-inline constexpr int kTopics = Raw(Topic::kProblems) + 1;
+enum class Topic : uint8_t { kPackets, kWork, kQps, kMemory, kRecovery, kProblems, kErrors };
+inline constexpr int kTopics = Raw(Topic::kErrors) + 1;
 
 // Observers may call the engine's const methods, such as now(), and no others.
 class Observer {
@@ -162,6 +162,10 @@ class Observer {
 
   // Topic::kProblems
   virtual void OnProblem(const Problem&) {}
+
+  // Topic::kErrors: the rare events of kPackets and kWork, for those who cannot afford the rest.
+  virtual void OnDropError(const IncomingPacket&, DropCause) {}
+  virtual void OnCompletionError(const Completion&) {}
 };
 
 }  // namespace softrvt::rvt

@@ -45,6 +45,9 @@ class Host : public UserMemory {
 
   // The GID that stands in a UD receive's GRH for an address that carried the packet.
   virtual IpAddress GidOf(const IpAddress& carrier) { return carrier; }
+
+  // The UD QPs that take what is sent to a multicast address.
+  virtual std::span<const Qpn> MembersOf(const IpAddress& /*group*/) { return {}; }
 };
 
 }  // namespace softrvt::rvt

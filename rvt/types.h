@@ -24,6 +24,7 @@ enum class Pd : uint32_t {};    // a protection domain is only a number, chosen 
 enum class MrId : uint32_t {};  // counts registrations from 1, so unlike a key it is never reused
 
 inline constexpr Qpn kManagementQpn{1};
+inline constexpr Qpn kMulticastQpn{0xffffff};
 inline constexpr uint16_t kRocePort = 4791;
 
 template <typename Enum>
@@ -43,6 +44,9 @@ struct IpAddress {
     const Words own = std::bit_cast<Words>(bytes),
                 mapped = std::bit_cast<Words>(V4(0, 0, 0, 0).bytes);
     return (own[0] | own[1]) == 0 && own[2] == mapped[2];
+  }
+  constexpr bool is_multicast() const {
+    return bytes[0] == 0xff || (bytes[12] >> 4 == 0xe && is_v4());
   }
   friend constexpr auto operator<=>(const IpAddress&, const IpAddress&) = default;
   // Each packet needs several, and the default would call memcmp.

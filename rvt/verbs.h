@@ -19,12 +19,20 @@ using Access = uint32_t;
 inline constexpr Access kLocalWrite = 1, kRemoteWrite = 2, kRemoteRead = 4, kRemoteAtomic = 8,
                         kBindWindow = 16, kZeroBased = 32;
 
+enum class Backing : uint8_t {
+  kPinned,    // the pages that were there when it was registered
+  kOnDemand,  // whatever is at its addresses when they are used
+  kDevice,    // the driver's own memory
+  kNull,      // none: it reads as zeros, swallows writes, and has no rkey
+};
+
 struct MrAttributes {
   Pd pd{};
   uint64_t address = 0;  // where Host finds the first byte
   uint64_t length = 0;
   uint64_t iova = 0;  // what SGEs and peers call the first byte
   Access access = 0;
+  Backing backing = Backing::kPinned;
 };
 
 enum class WindowType : uint8_t { k1 = 1, k2 = 2 };

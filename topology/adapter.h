@@ -33,6 +33,10 @@ struct Adapter {
   uint64_t max_srq_wr = 1 << 15;
   uint64_t max_srq_sge = 32;
   uint64_t max_pkeys = 1;
+  uint64_t max_mcast_grp = 256;  // these three for each device of a process
+  uint64_t max_mcast_qp_attach = 256;
+  uint64_t max_total_mcast_qp_attach = 1 << 16;
+  uint64_t max_dm_size = 128 << 10;
   uint64_t max_inline_data = 1024;
   uint64_t max_msg_sz = uint64_t{1} << 31;
   uint64_t memlock = UINT64_MAX;  // bytes, for each process
@@ -45,6 +49,10 @@ struct Adapter {
   bool extended_cq = true;
   bool timestamps = true;
   bool rereg_mr = true;
+  bool reg_mr_ex = true;
+  bool null_mr = true;
+  bool on_demand_paging = true;
+  bool parent_domains = true;  // and thread domains
   bool srq_resize = true;
   rvt::Recovery recovery = rvt::Recovery::kClassic;  // unless --recovery is given
 

@@ -47,7 +47,8 @@ std::string HexGroups(rvt::Bytes bytes) {
   return text.substr(1);
 }
 
-bool ShowInSysfs(const std::string& root, Place place, const DeviceState& state) {
+bool ShowInSysfs(const std::string& root, Place place, const DeviceState& state,
+                 uint32_t port_downs) {
   const std::string name = DeviceName(place.device);
   const std::string device = root + "/class/infiniband/" + name;
   if (!Exists(device)) return false;
@@ -60,6 +61,9 @@ bool ShowInSysfs(const std::string& root, Place place, const DeviceState& state)
     return true;
   }
   const std::string port = device + "/ports/1/";
+  for (const char* counter : {"counters/link_downed", "hw_counters/link_downed"}) {
+    Replace(root, port + counter, std::to_string(port_downs));
+  }
   Replace(root, port + "state", state.port_down ? "1: DOWN" : "4: ACTIVE");
   Replace(root, port + "phys_state", state.port_down ? "3: Disabled" : "5: LinkUp");
   place.gid_changes = state.gid_changes;

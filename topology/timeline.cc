@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "topology/sysfs_state.h"
@@ -62,6 +63,19 @@ rvt::Time Timeline::NextChange(rvt::Time after) const {
 }
 
 // A slow writer can overwrite a newer state, so each looks again after it has written.
+// Rules that overlap take the port down once.
+uint32_t Timeline::CountPortDowns(uint32_t host, uint32_t device, rvt::Time until) const {
+  std::set<rvt::Time> falls;
+  for (const Entry& entry : entries_) {
+    const rvt::Time begin = entry.begin();
+    if (begin <= until && StateOf(host, device, begin).port_down &&
+        !StateOf(host, device, begin - rvt::Duration(1)).port_down) {
+      falls.insert(begin);
+    }
+  }
+  return falls.size();
+}
+
 void Timeline::Show(const std::string& sysfs_root, uint32_t host,
                     const std::function<rvt::Time()>& clock) {
   std::map<uint32_t, DeviceState> shown;
@@ -76,7 +90,8 @@ void Timeline::Show(const std::string& sysfs_root, uint32_t host,
       }
       shown[device] = state;
       wrote = true;
-      const bool exists = ShowInSysfs(sysfs_root, {host, device}, state);
+      const bool exists =
+          ShowInSysfs(sysfs_root, {host, device}, state, CountPortDowns(host, device, now));
       for (const Entry& cause : entries_) {
         const bool hits =
             cause.failure.kind != kPartition && cause.failure.Hits(std::to_string(host), device);

@@ -39,6 +39,8 @@ class Timeline {
   void Show(const std::string& sysfs_root, uint32_t host, const std::function<rvt::Time()>& clock);
 
  private:
+  uint32_t CountPortDowns(uint32_t host, uint32_t device, rvt::Time until) const;
+
   Job& job_;
   uint64_t revision_ = 0;
   std::vector<bool> known_;

@@ -294,6 +294,7 @@ Range Checker::RangeOf(const rvt::Sge& sge) const {
   const auto region = regions_.find(sge.lkey);
   if (region == regions_.end()) return {};
   const rvt::MrAttributes& mr = region->second.attributes;
+  if (mr.backing == rvt::Backing::kNull) return {};
   const uint64_t offset = sge.address - (mr.access & rvt::kZeroBased ? 0 : mr.iova);
   if (offset > mr.length || sge.length > mr.length - offset) return {};
   return {mr.address + offset, mr.address + offset + sge.length};
@@ -480,6 +481,7 @@ void Checker::Report(Kind kind, const rvt::Problem& problem, Evidence also, Evid
 
 const CallSite* Checker::RegisteredAt(uint64_t address) const {
   for (const auto& [key, region] : regions_) {
+    if (region.attributes.backing == rvt::Backing::kNull) continue;
     if (address - region.attributes.address < region.attributes.length) return region.registered_at;
   }
   return nullptr;

@@ -51,6 +51,10 @@ template <>
 constexpr const char* kNoun<ibv_qp> = "a QP";
 template <>
 constexpr const char* kNoun<ibv_ah> = "an address handle";
+template <>
+constexpr const char* kNoun<ibv_td> = "a thread domain";
+template <>
+constexpr const char* kNoun<ibv_dm> = "device memory";
 
 // Whether the objects that an argument names are alive. One that is not has been reported.
 template <typename Argument>
@@ -59,7 +63,11 @@ bool IsSound(Ledger& ledger, Argument argument) {
   if constexpr (kNoun<Pointee> != nullptr || std::is_same_v<Pointee, ibv_comp_channel>) {
     return argument == nullptr || ledger.CheckAlive(argument);
   } else if constexpr (std::is_same_v<Pointee, ibv_cq_init_attr_ex>) {
-    return IsSound(ledger, argument->channel);
+    const bool in_domain = argument->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+    return IsSound(ledger, argument->channel) &&
+           (!in_domain || IsSound(ledger, argument->parent_domain));
+  } else if constexpr (std::is_same_v<Pointee, ibv_parent_domain_init_attr>) {
+    return IsSound(ledger, argument->pd) && IsSound(ledger, argument->td);
   } else if constexpr (std::is_same_v<Pointee, ibv_mw_bind>) {
     return IsSound(ledger, argument->bind_info.mr);
   } else {
@@ -246,6 +254,15 @@ void Deface(auto*) {}
 void Deface(ibv_mr* mr) { mr->lkey = mr->rkey = rvt::Raw(Spoil(rvt::Key{mr->handle})); }
 void Deface(ibv_mw* mw) { mw->rkey = rvt::Raw(Spoil(rvt::Key{mw->rkey})); }
 
+void Deface(ibv_dm* dm) {
+  static constexpr auto kRefuse = [](ibv_dm* dead) {
+    if (const LayerState* state = State()) state->ledger.CheckAlive(dead);
+    return EINVAL;
+  };
+  dm->memcpy_to_dm = [](ibv_dm* dead, uint64_t, const void*, size_t) { return kRefuse(dead); };
+  dm->memcpy_from_dm = [](void*, ibv_dm* dead, uint64_t, size_t) { return kRefuse(dead); };
+}
+
 void Deface(ibv_qp* handle) {
   ibv_qp_ex& qp = *reinterpret_cast<ibv_qp_ex*>(handle);
   const auto ignore = [](auto&... calls) { ((calls = [](auto...) {}), ...); };
@@ -338,10 +355,17 @@ void Wrap(Operations& all) {
   WrapLife<&O::create_srq, &O::destroy_srq>(all);
   WrapLife<&O::create_qp, &O::destroy_qp>(all);
   WrapLife<&O::create_ah, &O::destroy_ah>(all);
+  WrapLife<&O::alloc_td, &O::dealloc_td>(all);
+  WrapLife<&O::alloc_dm, &O::free_dm>(all);
+  WrapCreate<&O::alloc_parent_domain>(all.alloc_parent_domain);
+  WrapCreate<&O::reg_mr_ex>(all.reg_mr_ex);
+  WrapCreate<&O::reg_dm_mr>(all.reg_dm_mr);
+  WrapCreate<&O::alloc_null_mr>(all.alloc_null_mr);
   WrapCreate<&O::create_cq_ex>(all.create_cq_ex);
   WrapCreate<&O::create_qp_ex>(all.create_qp_ex);
   WrapUses<&O::rereg_mr, &O::bind_mw, &O::resize_cq, &O::modify_srq, &O::query_srq,
-           &O::post_srq_recv, &O::query_qp, &O::post_send, &O::post_recv>(all);
+           &O::post_srq_recv, &O::query_qp, &O::post_send, &O::post_recv, &O::advise_mr,
+           &O::attach_mcast, &O::detach_mcast>(all);
   all.poll_cq = Entry<Checked<Poll, -EINVAL, ibv_cq*, int, ibv_wc*>, -ENOMEM>;
   all.req_notify_cq = Entry<Checked<Arm, EINVAL, ibv_cq*, int>>;
   all.modify_qp = Entry<Checked<ModifyQp, EINVAL, ibv_qp*, ibv_qp_attr*, int>>;

@@ -22,6 +22,26 @@ namespace {
 constexpr size_t kMaxGids = 32;
 constexpr rvt::IpAddress kLoopback = rvt::IpAddress::V4(127, 0, 0, 1);
 
+// Monitoring tools expect them. Only failure rules move any, and those only link_downed.
+constexpr const char* kIdleCounters[] = {
+    "counters/VL15_dropped",
+    "counters/excessive_buffer_overrun_errors",
+    "counters/link_downed",
+    "counters/link_error_recovery",
+    "counters/local_link_integrity_errors",
+    "counters/port_rcv_remote_physical_errors",
+    "counters/port_rcv_switch_relay_errors",
+    "counters/port_xmit_constraint_errors",
+    "counters/port_xmit_wait",
+    "counters/symbol_error",
+    "hw_counters/lifespan",
+    "hw_counters/link_downed",
+    "hw_counters/np_cnp_sent",
+    "hw_counters/np_ecn_marked_roce_packets",
+    "hw_counters/rp_cnp_handled",
+    "hw_counters/rp_cnp_ignored",
+};
+
 using topology::HexGroups;
 using Tree = std::map<std::string, std::string>;  // each file's path and its one line
 
@@ -88,16 +108,26 @@ Tree DescribeDevice(uint32_t index, const std::vector<Gid>& gids, bool infiniban
   Tree tree = {
       {node + "abi_version", "1"},
       {node + "dev", "0:0"},  // spares the node a check of its number
+      {device + "board_id", "softrvt"},
+      {device + "fw_ver", "1.0.0"},
+      {device + "hca_type", "softrvt"},
+      {device + "hw_rev", "0"},
       {device + "node_desc", "softrvt"},
       {device + "node_guid", NodeGuid(gids[0])},
       {device + "node_type", "1: CA"},
       {device + "sys_image_guid", NodeGuid(gids[0])},
+      {port + "cap_mask", infiniband ? "0x00010000" : "0x04010000"},
       {port + "link_layer", infiniband ? "InfiniBand" : "Ethernet"},
       {port + "lid", absl::StrFormat("0x%x", lid)},
+      {port + "lid_mask_count", "0"},
       {port + "phys_state", "5: LinkUp"},
       {port + "pkeys/0", "0xffff"},
+      {port + "rate", "25 Gb/sec (1X EDR)"},
+      {port + "sm_lid", infiniband ? "0x1" : "0x0"},
+      {port + "sm_sl", "0"},
       {port + "state", "4: ACTIVE"},
   };
+  for (const char* counter : kIdleCounters) tree[port + counter] = "0";
   for (size_t i = 0; i < gids.size(); ++i) {
     const std::string slot = std::to_string(i);
     tree[port + "gids/" + slot] = HexGroups(gids[i].address.bytes);

@@ -7,6 +7,17 @@
 
 namespace softrvt::provider::abi {
 
+// ibv_mr_init_attr, which is newer than Debian 12's headers. More fields follow.
+struct MrInitAttributes {
+  static constexpr uint64_t kHasIova = 1, kHasAddress = 2;
+
+  size_t length;
+  int access;
+  uint64_t comp_mask;
+  uint64_t iova;
+  void* address;
+};
+
 // The verbs that we implement. libibverbs answers EOPNOTSUPP for the others.
 struct Operations {
   void (*free_context)(ibv_context*);
@@ -18,12 +29,23 @@ struct Operations {
 
   ibv_pd* (*alloc_pd)(ibv_context*);
   int (*dealloc_pd)(ibv_pd*);
+  ibv_td* (*alloc_td)(ibv_context*, ibv_td_init_attr*);
+  int (*dealloc_td)(ibv_td*);
+  ibv_pd* (*alloc_parent_domain)(ibv_context*, ibv_parent_domain_init_attr*);
+
   ibv_mr* (*reg_mr)(ibv_pd*, void*, size_t, uint64_t iova, int access);
+  ibv_mr* (*reg_mr_ex)(ibv_pd*, MrInitAttributes*);
+  ibv_mr* (*alloc_null_mr)(ibv_pd*);
+  int (*advise_mr)(ibv_pd*, ibv_advise_mr_advice, uint32_t flags, ibv_sge*, uint32_t count);
   int (*rereg_mr)(ibv_mr*, int flags, ibv_pd*, void*, size_t, int access);
   int (*dereg_mr)(ibv_mr*);
   ibv_mw* (*alloc_mw)(ibv_pd*, ibv_mw_type);
   int (*bind_mw)(ibv_qp*, ibv_mw*, ibv_mw_bind*);
   int (*dealloc_mw)(ibv_mw*);
+
+  ibv_dm* (*alloc_dm)(ibv_context*, ibv_alloc_dm_attr*);
+  int (*free_dm)(ibv_dm*);
+  ibv_mr* (*reg_dm_mr)(ibv_pd*, ibv_dm*, uint64_t offset, size_t, unsigned access);
 
   ibv_cq* (*create_cq)(ibv_context*, int, ibv_comp_channel*, int);
   ibv_cq_ex* (*create_cq_ex)(ibv_context*, ibv_cq_init_attr_ex*);
@@ -49,11 +71,16 @@ struct Operations {
 
   ibv_ah* (*create_ah)(ibv_pd*, ibv_ah_attr*);
   int (*destroy_ah)(ibv_ah*);
+  int (*attach_mcast)(ibv_qp*, const ibv_gid*, uint16_t lid);
+  int (*detach_mcast)(ibv_qp*, const ibv_gid*, uint16_t lid);
 };
 
 // libibverbs keeps fields of its own behind these two public structures.
 struct MrBase : ibv_mr {
-  uint8_t library_fields[32] = {};
+  // By these two it knows whether the region's pages were ever kept from forked children.
+  enum class Type : uint32_t { kOrdinary, kNull } type = Type::kOrdinary;
+  int access = 0;
+  uint8_t library_fields[24] = {};
 };
 struct QpBase : ibv_qp_ex {
   uint8_t library_fields[96] = {};

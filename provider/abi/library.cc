@@ -34,6 +34,15 @@ size_t SlotReachedBy(Call call) {
   return last_marker;
 }
 
+// Where the library has no such verb, a slot that it never reads will do.
+size_t FindRegMrEx(const Library& library, ibv_context* context) {
+  if (!library.reg_mr_ex) return kSlots - 1;
+  ibv_pd pd = {context};
+  // With this access the library leaves the range alone. It may read fields that we do not know.
+  MrInitAttributes attributes[4] = {{.access = IBV_ACCESS_ON_DEMAND}};
+  return SlotReachedBy([&] { library.reg_mr_ex(&pd, attributes); });
+}
+
 void FindSlots(const Library& library, ibv_context* context,
                const std::array<Slot, kSlots>& markers, Layout& layout) {
   const auto slot_in = [&](auto field) {
@@ -56,7 +65,12 @@ void FindSlots(const Library& library, ibv_context* context,
   LEGACY(create_srq), LEGACY(modify_srq), LEGACY(query_srq), LEGACY(destroy_srq);
   LEGACY(create_qp), LEGACY(query_qp), LEGACY(modify_qp), LEGACY(destroy_qp);
   LEGACY(create_ah), LEGACY(destroy_ah), LEGACY(async_event);
+  LEGACY(attach_mcast), LEGACY(detach_mcast);
   EXTENDED(query_device_ex), EXTENDED(query_rt_values), EXTENDED(create_qp_ex);
+  EXTENDED(alloc_td), EXTENDED(dealloc_td), EXTENDED(alloc_parent_domain);
+  EXTENDED(alloc_null_mr), EXTENDED(advise_mr);
+  EXTENDED(alloc_dm), EXTENDED(free_dm), EXTENDED(reg_dm_mr);
+  SLOT(reg_mr_ex) = FindRegMrEx(library, context);
   SLOT(free_context) = SlotReachedBy([&] { library.close_device(context); });
   SLOT(query_port) = SlotReachedBy([&] { library.query_port(context, 1, &port); });
   // Nothing leads to this one until the device is open, but the table is sorted by name.
@@ -105,6 +119,7 @@ std::optional<Library> Library::Find() {
       !find(library.qp_to_qp_ex, "ibv_qp_to_qp_ex")) {
     return std::nullopt;
   }
+  find(library.reg_mr_ex, "ibv_reg_mr_ex");
   for (library.version = kOldestVersion; library.version <= kNewestVersion; ++library.version) {
     const std::string number = std::to_string(library.version);
     tag = "IBVERBS_PRIVATE_" + number;

@@ -32,6 +32,7 @@ struct Library {
   int (*close_device)(ibv_context*);
   int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*);
   ibv_qp_ex* (*qp_to_qp_ex)(ibv_qp*);
+  ibv_mr* (*reg_mr_ex)(ibv_pd*, MrInitAttributes*);  // null before rdma-core 59
 };
 
 struct Layout {

@@ -19,6 +19,7 @@ class Addressing {
   explicit Addressing(const Config& config);
 
   const rvt::IpAddress& own() const { return config_.own; }
+  const std::vector<rvt::IpAddress>& interfaces() const { return interfaces_; }
   bool is_chosen() const { return config_.chosen; }
   bool standard_roce() const { return config_.standard_roce; }
   void MoveTo(const rvt::IpAddress& address);

@@ -40,11 +40,14 @@ Device::Device(const Config& config, Scheduler& scheduler, std::unique_ptr<Link>
       port_mtu_(MtuOf(*link_)),
       max_mtu_(link_->capabilities().fragments ? kLargestMtu : port_mtu_),
       memory_(&memory),
+      counters_(config.tallies_file),
+      multicast_(*this, config.board_file),
       tid_(config.tid),
       engine_(FitBudgets(*link_, config.engine), *this, tid_.extension()),
       batch_(kBatchBytes, kBatchPackets),
       injector_(config.faults, this) {
   engine_.SetTime(scheduler.Now());
+  engine_.Subscribe(counters_, {rvt::Topic::kRecovery, rvt::Topic::kErrors});
   scheduler.Add(*this);
 }
 

@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,8 @@
 #include "provider/device/addressing.h"
 #include "provider/device/component.h"
 #include "provider/device/gate.h"
+#include "provider/device/multicast.h"
+#include "provider/device/port_counters.h"
 #include "provider/device/qpn_allocator.h"
 #include "provider/link/link.h"
 #include "provider/schedule/scheduler.h"
@@ -63,6 +66,8 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
     rvt::Config engine;  // its windows shrink to fit the link
     tid::Config tid;
     net::FaultPlan faults;
+    std::string board_file;    // see NoticeBoard
+    std::string tallies_file;  // see PortCounters
   };
 
   // Joins `scheduler`'s tasks, for good.
@@ -85,6 +90,8 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
 
   rvt::Engine& engine() { return engine_; }
   Link& link() { return *link_; }
+  Multicast& multicast() { return multicast_; }
+  PortCounters& counters() { return counters_; }
   const Addressing& addressing() const { return addressing_; }
 
   // Hands the link a bounded number of packets, and leaves the rest to the scheduler. True if
@@ -152,6 +159,9 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   void OnCompletionEvent(void* owner) override;
   void OnAsyncEvent(rvt::AsyncEvent event, void* owner) override;
   uint64_t Random() override { return scheduler_.Random(); }
+  std::span<const rvt::Qpn> MembersOf(const rvt::IpAddress& group) override {
+    return multicast_.MembersOf(group);
+  }
 
   // pump.cc
   void SetTime(rvt::Time now) override { engine_.SetTime(now); }
@@ -162,6 +172,8 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   bool ReceiveAndRunTimers();
   rvt::Time NextTimer() const;
   void Launch(std::span<rvt::OutgoingPacket> packets);
+  void Transmit(std::span<const rvt::OutgoingPacket> packets);
+  void Replicate(std::span<const rvt::OutgoingPacket> to_one_group);
   bool is_gated() const { return gate_ && gate_->is_active(); }
   void Flush();
   bool HoldsLoneAck();
@@ -176,6 +188,8 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   const uint32_t max_mtu_;
   rvt::UserMemory* memory_;
   std::vector<std::unique_ptr<Component>> components_;
+  PortCounters counters_;
+  Multicast multicast_;
   tid::Context tid_;
   rvt::Engine engine_;
   rvt::PacketBatch batch_;  // built, and not yet sent

@@ -67,6 +67,10 @@ int Device::OpenQpnBlock() {
 }
 
 rvt::Route Device::RouteOf(const Path& path, rvt::Qpn local, rvt::Qpn remote) {
+  if (path.gid.is_multicast()) [[unlikely]] {
+    multicast_.Prepare();  // if it fails, the packet is lost
+    return {{path.source, addressing_.PortOf(local)}, {path.gid, rvt::kRocePort}};
+  }
   const uint16_t port = addressing_.PortOf(remote);
   return {{path.source, addressing_.PortOf(local)}, {CarrierOf({path.gid, port}), port}};
 }
@@ -93,6 +97,7 @@ void Device::MoveTo(const rvt::IpAddress& address, std::unique_ptr<Link> link) {
   }
   link_ = std::move(link);
   addressing_.MoveTo(address);
+  multicast_.OnAddressChanged();
   carriers_.clear();
   scheduler_.OnDescriptorsChanged();
 }

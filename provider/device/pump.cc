@@ -34,11 +34,39 @@ void Device::Launch(std::span<rvt::OutgoingPacket> packets) {
     const auto lost = std::ranges::remove_if(packets, [this](const rvt::OutgoingPacket& packet) {
       const char* cause = gate_->WhyLost(*this, packet);
       if (cause && fault_listener_) fault_listener_->OnLost(packet, cause);
+      // What a partition swallows has left the port.
+      if (cause && state_.carries_packets()) counters_.OnSent({&packet, 1});
       return cause != nullptr;
     });
+    if (!state_.carries_packets()) counters_.OnDiscarded(lost.size());
     packets = packets.first(packets.size() - lost.size());
   }
-  link_->Send(injector_.plan().empty() ? packets : injector_.Apply(packets, engine_.now()));
+  counters_.OnSent(packets);
+  Transmit(injector_.plan().empty() ? packets : injector_.Apply(packets, engine_.now()));
+}
+
+void Device::Transmit(std::span<const rvt::OutgoingPacket> packets) {
+  if (!multicast_.in_use()) return link_->Send(packets);
+  while (!packets.empty()) {
+    const rvt::IpAddress& first = packets.front().route.destination.ip;
+    const auto end = std::ranges::find_if(packets, [&](const rvt::OutgoingPacket& packet) {
+      const rvt::IpAddress& destination = packet.route.destination.ip;
+      return first.is_multicast() ? destination != first : destination.is_multicast();
+    });
+    const std::span run(packets.begin(), end);
+    first.is_multicast() ? Replicate(run) : link_->Send(run);
+    packets = {end, packets.end()};
+  }
+}
+
+void Device::Replicate(std::span<const rvt::OutgoingPacket> to_one_group) {
+  std::vector<rvt::OutgoingPacket> copies(to_one_group.begin(), to_one_group.end());
+  for (const rvt::Endpoint& listener :
+       multicast_.ListenersOf(to_one_group.front().route.destination.ip)) {
+    if (is_gated() && gate_->IsSilent(*this, listener)) continue;
+    for (rvt::OutgoingPacket& copy : copies) copy.route.destination = listener;
+    link_->Send(copies);
+  }
 }
 
 void Device::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault) {
@@ -51,15 +79,21 @@ void Device::OnFault(const rvt::OutgoingPacket& packet, const net::Fault& fault)
 // Packets that a fault holds back leave now, or never.
 void Device::Flush() {
   for (int sends = 0; sends < kMaxSendsPerFlush && Send();) ++sends;
-  link_->Send(injector_.Flush());
+  Transmit(injector_.Flush());
   link_->Drain();
 }
 
 void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
   if (injector_.BlocksIncoming(engine_.now())) return;
-  if (!is_gated()) return engine_.Receive(packets);
-  for (const rvt::IncomingPacket& packet : packets) {
-    if (gate_->Admits(*this, packet.route.source)) engine_.Receive({&packet, 1});
+  if (!is_gated() && !multicast_.in_use()) {
+    counters_.OnReceived(packets);
+    return engine_.Receive(packets);
+  }
+  for (rvt::IncomingPacket packet : packets) {
+    if (is_gated() && !gate_->Admits(*this, packet.route.source)) continue;
+    multicast_.RestoreDestination(packet.route);
+    counters_.OnReceived({&packet, 1});
+    engine_.Receive({&packet, 1});
   }
 }
 

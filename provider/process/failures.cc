@@ -155,7 +155,8 @@ const char* Failures::WhyLost(Device& device, const rvt::OutgoingPacket& packet)
   } else if (packet.route.source.ip != device.addressing().own() ||
              state.gid_changes != device.state().gid_changes) {
     cause = Name(kChangeGid);
-  } else if (timeline_.Separates(host_, HostOf(packet.route.destination), now_)) {
+  } else if (!packet.route.destination.ip.is_multicast() &&  // whose copies go their own ways
+             timeline_.Separates(host_, HostOf(packet.route.destination), now_)) {
     cause = Name(kPartition);
   }
   CountTriggers(device, packet.tag);

@@ -90,7 +90,7 @@ void Process::Install(Builder build) { Lifecycle::instance.Install(build); }
 
 Device& Process::AddDevice(const Device::Config& config, std::unique_ptr<Link> link) {
   return *devices_.emplace_back(
-      std::make_unique<Device>(config, *scheduler_, std::move(link), memory_));
+      std::make_unique<Device>(config, *scheduler_, std::move(link), memories_.emplace_back()));
 }
 
 void Process::Resume() {

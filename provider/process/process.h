@@ -1,6 +1,7 @@
 // softrvt as one process sees it: a scheduler, and the devices that it runs.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <span>
@@ -57,7 +58,7 @@ class Process {
   void Exit();
 
   std::unique_ptr<Scheduler> scheduler_;
-  GuardedMemory memory_;
+  std::deque<GuardedMemory> memories_;  // one for each device, which numbers its own regions
   std::vector<std::pair<const char*, std::shared_ptr<void>>> parts_;
   std::vector<std::unique_ptr<Device>> devices_;
   std::vector<std::function<void()>> exit_steps_;

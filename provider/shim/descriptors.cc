@@ -1,7 +1,5 @@
 // libc's calls on descriptors.
 #include <fcntl.h>
-#include <linux/netlink.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,12 +44,6 @@ int Control(int (*next)(int, int, ...), int fd, int command, void* argument) {
 }
 
 }  // namespace
-
-// If the kernel's RDMA netlink answers, even with no devices, libibverbs never looks in sysfs.
-INTERPOSE(int, socket, int family, int type, int protocol) {
-  if (family == AF_NETLINK && protocol == NETLINK_RDMA) return Fail(EPROTONOSUPPORT);
-  return NEXT(socket)(family, type, protocol);
-}
 
 INTERPOSE(ssize_t, write, int fd, const void* bytes, size_t count) {
   NoteUse(fd);

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "provider/shim/counters.h"
 #include "provider/shim/table.h"
 #include "topology/stand_in.h"
 
@@ -86,6 +87,7 @@ int OpenStandIn(int at, const char* path, int flags) {
   if (status.st_mode == topology::kNodeStandIn) {
     return OpenNode(name == "rdma_cm" ? Node::kConnectionManager : Node::kVerbs, flags);
   }
+  if (status.st_mode == topology::kCounterStandIn) return OpenCounter(at, path, flags);
   errno = ENXIO;
   return -1;
 }

@@ -186,7 +186,7 @@ int Service::ResolveAddress(Identifier& id, const rdma_ucm_resolve_ip& command) 
     return 0;
   }
   const Addressing& addressing = id.agent->addressing();
-  if (!addressing.CanReach(destination->ip)) {
+  if (!destination->ip.is_multicast() && !addressing.CanReach(destination->ip)) {
     Warn("cannot reach %s from %s; `softrvt run --addr` chooses the device's address",
          TextOf(destination->ip).c_str(), TextOf(addressing.own()).c_str());
     Post(id, EventType::kAddressError, -ENETUNREACH);

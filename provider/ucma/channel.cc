@@ -38,6 +38,11 @@ std::deque<PendingEvent> Channel::Withdraw(uint32_t owner, int reader) {
   return withdrawn;
 }
 
+void Channel::WithdrawJoin(uint32_t membership, int reader) {
+  const auto is_it = [&](const PendingEvent& event) { return event.membership == membership; };
+  if (std::erase_if(events_, is_it) > 0) SilenceIfEmpty(reader);
+}
+
 int Channel::Wait(int reader) {
   char byte = 0;
   const ssize_t received = recv(reader, &byte, 1, MSG_PEEK);

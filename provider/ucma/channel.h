@@ -22,13 +22,17 @@ enum class EventType : uint32_t {  // with the values of rdma_cm_event_type
   kEstablished = 9,
   kDisconnected = 10,
   kDeviceRemoval = 11,
+  kMulticastJoin = 12,
   kAddressChange = 14,
   kTimeWaitExit = 15,
+  kUser = 18,
+  kInternal = 19,
 };
 
 struct PendingEvent {
   uint32_t owner;  // the identifier that it counts against: for a request, the listener
   rdma_ucm_event_resp response;
+  uint32_t membership = 0;  // for a join, which it counts against too
 };
 
 // The program's descriptor is one end of a socket pair, which holds bytes while events wait. Unlike
@@ -44,6 +48,7 @@ class Channel {
   void Push(const PendingEvent& event);
   std::optional<PendingEvent> Pop(int reader);
   std::deque<PendingEvent> Withdraw(uint32_t owner, int reader);
+  void WithdrawJoin(uint32_t membership, int reader);
 
   // Returns 0 once there may be an event, or an errno. Like the kernel's wait, it honours
   // O_NONBLOCK and SA_RESTART, and the thread can be cancelled in it.

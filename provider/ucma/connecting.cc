@@ -53,6 +53,9 @@ int Service::Connect(Identifier& id, const rdma_ucm_connect& command) {
   if (!parameters.valid || id.stage != Identifier::Stage::kRouteResolved) {
     return Refuse(EINVAL, "rdma_connect: it must follow rdma_resolve_route, once");
   }
+  if (id.destination.ip.is_multicast()) {
+    return Refuse(EINVAL, "rdma_connect: a multicast group can only be joined");
+  }
   if (const int error = id.agent->Start()) return error;
   const auto [listener, grace] = Locate(id);
   if (id.qp_type == rvt::QpType::kUd) {

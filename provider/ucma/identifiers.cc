@@ -37,15 +37,14 @@ std::optional<Value> OptionValue(const rdma_ucm_set_option& command) {
 }  // namespace
 
 Service::Service(Process& process, const Options& options)
-    : process_(process),
-      started_(process.scheduler().Now()),
-      port_space_(options.virtual_time ? options.port_space_file : PortSpace::kOfThisNamespace) {
+    : process_(process), started_(process.scheduler().Now()), port_space_(options.board_file) {
   const rvt::cm::Config config = {.never_give_up = options.never_give_up,
                                   .probe_interval = kProbeInterval,
                                   .hears_of_deaths = options.virtual_time};
   for (const auto& device : process.devices()) {
     agents_.push_back(&device->Attach(std::make_unique<Agent>(*this, *device, config)));
   }
+  process.Find<Inventory>()->Add(*this);
 }
 
 void Service::Send() {
@@ -98,6 +97,7 @@ void Service::Destroy(Identifier& id, int reader) {
   if (binding != last) bound_.erase(binding);
   for (const auto& [agent, ticket] : id.claims) port_space_.Release(ticket);
   ReleasePublicPort(id);
+  std::erase_if(memberships_, [&](const auto& entry) { return entry.second.owner == id.handle; });
   identifiers_.erase(uint32_t{id.handle});
 }
 
@@ -136,6 +136,7 @@ bool Service::TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& respo
   response = event->response;
   Identifier& owner = *Find(event->owner);
   ++owner.events_reported;
+  if (event->membership != 0) ++memberships_[event->membership].events_reported;
   if (EventType{response.event} == EventType::kConnectRequest) {
     ++owner.backlog;
     Find(response.id)->channel = &channel;
@@ -145,6 +146,15 @@ bool Service::TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& respo
     }
   }
   return true;
+}
+
+int Service::WriteEvent(Identifier& id, const WriteEventCommand& command) {
+  const EventType type{command.event};
+  if (type != EventType::kUser && type != EventType::kInternal) return EINVAL;
+  rdma_ucm_event_resp response = {};
+  std::memcpy(&response.param, &command.argument, sizeof command.argument);
+  Post(id, type, static_cast<int>(command.status), response);
+  return 0;
 }
 
 int Service::SetOption(Identifier& id, const rdma_ucm_set_option& command) {

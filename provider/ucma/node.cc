@@ -21,6 +21,8 @@
 namespace softrvt::provider::ucma {
 namespace {
 
+constexpr uint32_t kResolveIbService = 23;  // a command that is newer than Debian 12's headers
+
 // Commands and replies have grown at their ends, so a library may use shorter or longer ones.
 struct Call {
   int fd;
@@ -58,6 +60,7 @@ const char* NameOf(uint32_t command, const Call& call) {
       {RDMA_USER_CM_CMD_NOTIFY, "rdma_notify"},
       {RDMA_USER_CM_CMD_DISCONNECT, "rdma_disconnect"},
       {RDMA_USER_CM_CMD_INIT_QP_ATTR, "rdma_init_qp_attr"},
+      {RDMA_USER_CM_CMD_JOIN_IP_MCAST, "rdma_join_multicast"},
       {RDMA_USER_CM_CMD_GET_EVENT, "rdma_get_cm_event"}};
   if (command == RDMA_USER_CM_CMD_ACCEPT) {  // the active side's is empty
     return call.As<rdma_ucm_accept>().conn_param.valid ? "rdma_accept" : "rdma_establish";
@@ -151,8 +154,13 @@ class File final : public shim::OpenFile {
       case RDMA_USER_CM_CMD_BIND:  // librdmacm's probe for AF_IB; refused, it keeps to IP commands
         return EAFNOSUPPORT;
       case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
-      case RDMA_USER_CM_CMD_JOIN_MCAST:
-        return Refuse(EOPNOTSUPP, "rdma_join_multicast: multicast is not supported");
+        return Run(call, &Service::Join);
+      case RDMA_USER_CM_CMD_LEAVE_MCAST:
+        return Leave(call);
+      case WriteEventCommand::kCode:
+        return Run(call, &Service::WriteEvent);
+      case kResolveIbService:
+        return Refuse(EOPNOTSUPP, "rdma_resolve_addrinfo: RAI_SA needs a subnet administrator");
       default:
         return Refuse(ENOSYS, "rdma_cm: command %u is not supported", command);
     }
@@ -211,6 +219,13 @@ class File final : public shim::OpenFile {
       service_.Destroy(id, call.fd);
       return call.Reply(command.response, response);
     });
+  }
+
+  int Leave(const Call& call) {
+    const auto command = call.As<rdma_ucm_destroy_id>();
+    rdma_ucm_destroy_id_resp response = {};
+    const int error = service_.Leave(channel_, command.id, call.fd, response);
+    return error ? error : call.Reply(command.response, response);
   }
 
   // It is written to the new channel, and names the old one.

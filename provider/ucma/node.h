@@ -5,7 +5,7 @@ namespace softrvt::provider::ucma {
 struct Options {
   bool never_give_up = false;
   bool virtual_time = false;
-  const char* port_space_file = "";  // see PortSpace; under --virtual, one of the job's own
+  const char* board_file = "";  // see NoticeBoard
 };
 
 // Serves /dev/infiniband/rdma_cm, the device through which librdmacm reaches the kernel.

@@ -1,8 +1,6 @@
 #include "provider/ucma/port_space.h"
 
-#include <fcntl.h>
 #include <rdma/rdma_user_cm.h>
-#include <sys/mman.h>
 
 #include <bit>
 #include <cerrno>
@@ -15,9 +13,9 @@ namespace {
 
 using Ticket = PortSpace::Ticket;
 
-// An offset in the file. Addresses do not fit, and are hashed so that near ones differ.
+// A notice. Addresses do not fit, and are hashed so that near ones differ.
 struct Record {
-  uint64_t gap : 1;  // the kernel would merge locks that touch
+  uint64_t subject : 1;
   uint64_t home_port : 16;
   uint64_t listening : 1;
   uint64_t reusable : 1;
@@ -70,40 +68,16 @@ bool Overlap(const Record& a, const Record& b) {
 
 }  // namespace
 
-int PortSpace::Open() {
-  if (file_.valid()) return 0;
-  file_.Reset(path_.empty() ? memfd_create("softrvt-ports", MFD_CLOEXEC)
-                            : open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-  return file_.valid() ? 0 : errno;
-}
-
-int PortSpace::SetLock(Ticket ticket, short type) {
-  flock lock = {.l_type = type, .l_start = static_cast<off_t>(ticket), .l_len = 1};
-  return fcntl(file_.get(), F_OFD_SETLK, &lock) == 0 ? 0 : errno;
-}
-
-// All who have that port on that device. F_GETLK, unlike F_OFD_GETLK, shows our own locks too.
-std::vector<Ticket> PortSpace::Rivals(Ticket ticket) const {
-  std::vector<Ticket> rivals;
-  const off_t first = static_cast<off_t>(ticket) >> kBitsBelowDevice << kBitsBelowDevice;
-  std::vector<std::pair<off_t, off_t>> ranges = {{first, (off_t{1} << kBitsBelowDevice) - 1}};
-  while (!ranges.empty()) {
-    const auto [start, length] = ranges.back();
-    ranges.pop_back();
-    flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = length};
-    if (length == 0 || fcntl(file_.get(), F_GETLK, &lock) != 0) continue;
-    if (lock.l_type == F_UNLCK || lock.l_len != 1) continue;
-    rivals.push_back(static_cast<Ticket>(lock.l_start));
-    ranges.emplace_back(start, lock.l_start - start);
-    ranges.emplace_back(lock.l_start + 1, start + length - lock.l_start - 1);
-  }
-  return rivals;
+// All who have that port on that device.
+std::vector<uint64_t> PortSpace::Rivals(Ticket ticket) const {
+  return board_.Read(rvt::Raw(ticket), kBitsBelowDevice);
 }
 
 // Linux gives EADDRNOTAVAIL rather than EADDRINUSE for a wildcard, and counts loopback as one.
 int PortSpace::FindClash(const Binding& binding, Ticket own, std::optional<Ticket> ignored) const {
   const auto wanted = std::bit_cast<Record>(own);
-  for (const Ticket rival : Rivals(own)) {
+  for (const uint64_t notice : Rivals(own)) {
+    const Ticket rival{notice};
     const auto other = std::bit_cast<Record>(rival);
     const auto held = held_.find(rival);
     if (rival == ignored && held != held_.end() && held->second == 1) continue;
@@ -116,11 +90,11 @@ int PortSpace::FindClash(const Binding& binding, Ticket own, std::optional<Ticke
 }
 
 int PortSpace::Claim(const Binding& binding, Ticket& ticket, std::optional<Ticket> replaced) {
-  int error = Open();
+  int error = board_.Open();
   ticket = std::bit_cast<Ticket>(RecordOf(binding));
   for (int attempt = 0; !error; ++attempt) {
     error = FindClash(binding, ticket, replaced);
-    if (!error) error = SetLock(ticket, F_RDLCK);
+    if (!error) error = board_.Post(rvt::Raw(ticket));
     if (error) break;
     const int clash = FindClash(binding, ticket, replaced);
     ++held_[ticket];
@@ -134,15 +108,15 @@ int PortSpace::Claim(const Binding& binding, Ticket& ticket, std::optional<Ticke
 void PortSpace::Release(Ticket ticket) {
   if (--held_[ticket] > 0) return;
   held_.erase(ticket);
-  SetLock(ticket, F_UNLCK);
+  board_.Withdraw(rvt::Raw(ticket));
 }
 
 std::optional<PortSpace::Holder> PortSpace::Find(uint16_t space, const Address& destination,
                                                  const rvt::IpAddress& device) {
-  if (Open() != 0) return std::nullopt;
+  if (board_.Open() != 0) return std::nullopt;
   const Record wanted = RecordOf({.space = space, .address = destination, .device = device});
   std::optional<Holder> holder;
-  for (const Ticket rival : Rivals(std::bit_cast<Ticket>(wanted))) {
+  for (const uint64_t rival : Rivals(std::bit_cast<Ticket>(wanted))) {
     const auto other = std::bit_cast<Record>(rival);
     if (!Overlap(wanted, other) || (holder && holder->listening)) continue;
     holder = {static_cast<uint16_t>(other.home_port), other.listening != 0};

@@ -1,8 +1,4 @@
 // Who has bound which service port, among all the processes and users of a network namespace.
-//
-// There is no daemon to ask, and no file that all of them may write. But all can open the
-// namespace's own file under /proc, and the kernel keeps byte-range locks on it for as long as
-// their holders live. So a binding is a read lock on one byte, whose offset spells it out.
 #pragma once
 
 #include <map>
@@ -10,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "provider/shim/private_fd.h"
+#include "provider/device/notice_board.h"
 #include "provider/ucma/address.h"
 
 namespace softrvt::provider::ucma {
@@ -33,10 +29,7 @@ class PortSpace {
     bool listening;
   };
 
-  static constexpr char kOfThisNamespace[] = "/proc/self/ns/net";
-
-  // Only those who open the same file share ports. An empty path shares with nobody.
-  explicit PortSpace(std::string path) : path_(std::move(path)) {}
+  explicit PortSpace(std::string path) : board_(std::move(path), NoticeBoard::Subject::kBindings) {}
 
   // Returns 0, or the errno with which Linux refuses a clash. `replaced` is no obstacle.
   int Claim(const Binding& binding, Ticket& ticket, std::optional<Ticket> replaced = {});
@@ -47,14 +40,11 @@ class PortSpace {
                              const rvt::IpAddress& device);
 
  private:
-  int Open();
-  int SetLock(Ticket ticket, short type);
-  std::vector<Ticket> Rivals(Ticket ticket) const;
+  std::vector<uint64_t> Rivals(Ticket ticket) const;
   int FindClash(const Binding& binding, Ticket own, std::optional<Ticket> ignored) const;
 
-  std::string path_;
-  shim::PrivateFd file_;
-  std::map<Ticket, int> held_;  // identifiers that share a port have one lock
+  NoticeBoard board_;
+  std::map<Ticket, int> held_;  // identifiers that share a port have one notice
 };
 
 }  // namespace softrvt::provider::ucma

@@ -1,8 +1,10 @@
 // The commands that describe an identifier's path and its QP.
 #include <infiniband/verbs.h>
+#include <rdma/rdma_netlink.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "provider/log.h"
 #include "provider/ucma/service.h"
@@ -23,7 +25,39 @@ constexpr uint32_t kRtsMask = IBV_QP_STATE | IBV_QP_SQ_PSN;
 constexpr uint32_t kReliableRtsMask =
     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
+// As Linux numbers the states of an identifier.
+uint8_t StateCodeOf(Identifier::Stage stage) {
+  constexpr uint8_t kCodes[] = {0, 7, 8, 2, 4, 5};
+  return kCodes[rvt::Raw(stage)];
+}
+
+void PutAddress(uint16_t type, const Address& address, shim::Attributes& attributes) {
+  if (address.family == AF_UNSPEC) return;
+  const sockaddr_in6 stored = address.Store();
+  sockaddr_storage storage = {};
+  std::memcpy(&storage, &stored, sizeof stored);
+  attributes.Put(type, &storage, sizeof storage);
+}
+
 }  // namespace
+
+// As in Linux, an identifier shows on its device, and a listener on each that it listens on.
+void Service::AddTo(Inventory& inventory) {
+  for (auto& [handle, id] : identifiers_) {
+    for (Agent* agent : agents_) {
+      const bool listens = id.stage == Identifier::Stage::kListening && id.claims.contains(agent);
+      if (!listens && !(id.has_device && id.agent == agent)) continue;
+      shim::Attributes attributes;
+      if (id.has_device) attributes.Put32(RDMA_NLDEV_ATTR_PORT_INDEX, kPort);
+      attributes.Put8(RDMA_NLDEV_ATTR_RES_STATE, StateCodeOf(id.stage));
+      attributes.Put32(RDMA_NLDEV_ATTR_RES_PS, id.port_space);
+      PutAddress(RDMA_NLDEV_ATTR_RES_SRC_ADDR, id.source, attributes);
+      PutAddress(RDMA_NLDEV_ATTR_RES_DST_ADDR, id.destination, attributes);
+      Device& device = agent->device();
+      inventory.List(device, topology::Listed::kCmId, id.listed_as[device.index()], attributes);
+    }
+  }
+}
 
 ib_uverbs_ah_attr Service::AddressHandleOf(const Identifier& id) const {
   ib_uverbs_ah_attr handle = {.grh = {.sgid_index = id.agent->identity().IndexOf(id.source.ip),

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "provider/process/inventory.h"
 #include "provider/process/process.h"
 #include "provider/ucma/address.h"
 #include "provider/ucma/agent.h"
@@ -28,6 +29,7 @@ struct Identifier {
   rvt::QpType qp_type = rvt::QpType::kRc;
   Stage stage = Stage::kIdle;
   uint32_t events_reported = 0;
+  std::map<size_t, uint32_t> listed_as;  // by the Inventory, on each device
 
   Address source;
   Address destination;
@@ -50,8 +52,21 @@ struct Identifier {
   bool TakesOnly(sa_family_t family) const { return family == AF_INET || one_family; }
 };
 
+// An identifier's place in a multicast group. librdmacm attaches the QP itself.
+struct Membership {
+  uint32_t owner = 0;
+  uint32_t events_reported = 0;
+};
+
+// The command of rdma_write_cm_event, which is newer than Debian 12's headers.
+struct WriteEventCommand {
+  static constexpr uint32_t kCode = 24;
+  uint32_t id, reserved, event, status;
+  uint64_t argument;
+};
+
 // Every method needs the process's lock. Those that return int give 0 or an errno.
-class Service {
+class Service final : private Inventory::Source {
  public:
   Service(Process& process, const Options& options);
 
@@ -66,6 +81,7 @@ class Service {
   void Migrate(Identifier& id, Channel& to, int reader);
   bool TakeEvent(Channel& channel, int reader, rdma_ucm_event_resp& response);
   int SetOption(Identifier& id, const rdma_ucm_set_option& command);
+  int WriteEvent(Identifier& id, const WriteEventCommand& command);
 
   // binding.cc
   int Bind(Identifier& id, const rdma_ucm_bind_ip& command);
@@ -79,6 +95,11 @@ class Service {
   int Reject(Identifier& id, const rdma_ucm_reject& command);
   int Notify(Identifier& id, const rdma_ucm_notify& command);
   int Disconnect(Identifier& id, const rdma_ucm_disconnect& command);
+
+  // groups.cc
+  int Join(Identifier& id, const rdma_ucm_join_ip_mcast& command,
+           rdma_ucm_create_id_resp& response);
+  int Leave(Channel& channel, uint32_t membership, int reader, rdma_ucm_destroy_id_resp& response);
 
   // queries.cc
   int QueryRoute(Identifier& id, const rdma_ucm_query& command, rdma_ucm_query_route_resp& route);
@@ -117,6 +138,7 @@ class Service {
 
   // queries.cc
   ib_uverbs_ah_attr AddressHandleOf(const Identifier& id) const;
+  void AddTo(Inventory& inventory) override;
 
   Process& process_;
   const rvt::Time started_;
@@ -125,6 +147,8 @@ class Service {
   std::map<uint32_t, Identifier> identifiers_;
   uint32_t next_handle_ = 0;
   std::multimap<uint64_t, Identifier*> bound_;  // by service ID
+  std::map<uint32_t, Membership> memberships_;
+  uint32_t last_membership_ = 0;
 };
 
 }  // namespace softrvt::provider::ucma

@@ -107,8 +107,9 @@ int Attach(Context& state, ibv_context& context) {
 
 ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
   abi::Operations operations = {};
-  for (const auto add : {AddDeviceVerbs, AddMemoryVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs,
-                         AddQpStateVerbs, AddPathVerbs, AddPostVerbs}) {
+  for (const auto add : {AddDeviceVerbs, AddDomainVerbs, AddMemoryVerbs, AddDeviceMemoryVerbs,
+                         AddPagingVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs, AddQpStateVerbs,
+                         AddPathVerbs, AddMulticastVerbs, AddPostVerbs}) {
     add(operations);
   }
   if (layer) layer->wrap(operations);
@@ -136,6 +137,7 @@ void CloseDevice(ibv_context* context) {
       }
     }
     device->RemoveObserver(*state);
+    Process::Get()->Find<Inventory>()->Remove(*state);
     device->Send();
   }
   abi::DeleteContext(context);
@@ -177,6 +179,9 @@ ibv_device_attr BasicAttributes(const ibv_device& handle) {
       .max_qp_init_rd_atom = narrow(adapter.max_qp_init_rd_atom),
       .atomic_cap = ToVerbs(adapter.atomic_cap),
       .max_mw = narrow(adapter.max_mw),
+      .max_mcast_grp = narrow(adapter.max_mcast_grp),
+      .max_mcast_qp_attach = narrow(adapter.max_mcast_qp_attach),
+      .max_total_mcast_qp_attach = narrow(adapter.max_total_mcast_qp_attach),
       .max_ah = narrow(adapter.max_ah),
       .max_srq = narrow(adapter.max_srq),
       .max_srq_wr = adapter.max_srq > 0 ? narrow(adapter.max_srq_wr) : 0,
@@ -185,6 +190,15 @@ ibv_device_attr BasicAttributes(const ibv_device& handle) {
       .local_ca_ack_delay = 12,  // 17 ms, for a process that has to be scheduled first
       .phys_port_cnt = 1,
   };
+}
+
+ibv_odp_caps PagingCapabilities() {
+  const uint32_t ud = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
+                      (adapter.max_srq > 0 ? IBV_ODP_SUPPORT_SRQ_RECV : 0);
+  const uint32_t uc = ud | IBV_ODP_SUPPORT_WRITE;
+  const bool atomics = adapter.atomic_cap != topology::Atomics::kNone;
+  const uint32_t rc = uc | IBV_ODP_SUPPORT_READ | (atomics ? IBV_ODP_SUPPORT_ATOMIC : 0);
+  return {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {rc, adapter.uc ? uc : 0, ud}};
 }
 
 int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
@@ -198,6 +212,8 @@ int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
     all.hca_core_clock = 1'000'000;  // in kHz: timestamps are nanoseconds
   }
   all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
+  if (adapter.on_demand_paging) all.odp_caps = PagingCapabilities();
+  all.max_dm_size = adapter.max_dm_size;
   all.phys_port_cnt_ex = 1;
   // The caller may have been built with a shorter or a longer structure.
   std::memset(attributes, 0, size);

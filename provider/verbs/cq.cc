@@ -197,14 +197,22 @@ ibv_cq_ex* CreateExtendedCq(ibv_context* context, ibv_cq_init_attr_ex* init) {
   if (!adapter.extended_cq) return Fail(RefuseAsAbsent("ibv_create_cq_ex"));
   if ((init->wc_flags & kTimestamps) && !adapter.timestamps) return Fail(RefuseAsAbsent("clock"));
   const uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
-  if ((init->wc_flags & ~kWcFields) || (init->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+  if ((init->wc_flags & ~kWcFields) ||
+      (init->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
       (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED)) {
     return Fail(Refuse(EOPNOTSUPP,
-                       "ibv_create_cq_ex: VLANs, flow tags, tag matching, parent "
-                       "domains and ignoring overruns are not supported"));
+                       "ibv_create_cq_ex: VLANs, flow tags, tag matching and "
+                       "ignoring overruns are not supported"));
+  }
+  const bool in_domain = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD;
+  const auto* domain = in_domain ? static_cast<Pd*>(init->parent_domain) : nullptr;
+  if (in_domain && (!domain || !domain->inner || domain->context != context)) {
+    return Fail(Refuse(EINVAL, "ibv_create_cq_ex: parent_domain is none of this context's"));
   }
   Cq* cq = MakeCq(context, init->cqe, init->channel, init->comp_vector);
-  if (cq) AddExtendedCalls(*cq);
+  if (!cq) return nullptr;
+  AddExtendedCalls(*cq);
+  if (in_domain) cq->parent_domain.emplace(init->parent_domain);
   return cq;
 }
 

@@ -1,4 +1,6 @@
-// Protection domains, memory regions and memory windows.
+// Memory regions and memory windows.
+#include "provider/verbs/memory.h"
+
 #include <unistd.h>
 
 #include <cinttypes>
@@ -13,31 +15,11 @@ constexpr rvt::Access kRights = rvt::kLocalWrite | rvt::kRemoteWrite | rvt::kRem
                                 rvt::kRemoteAtomic | rvt::kBindWindow | rvt::kZeroBased;
 constexpr rvt::Access kHints = rvt::Access{IBV_ACCESS_HUGETLB} | IBV_ACCESS_OPTIONAL_RANGE;
 
-ibv_pd* AllocatePd(ibv_context* context) {
-  static std::atomic<uint32_t> last_id = 0;
-  const Device* device = Context::Of(context).device();
-  if (!device || CheckUsable(*device) != 0) return nullptr;
-  auto pd = std::make_unique<Pd>();
-  if (!TakeOne(Context::Of(context).pds, adapter.max_pd, "max_pd")) return nullptr;
-  pd->handle = ++last_id;
-  pd->id = rvt::Pd{pd->handle};
-  return pd.release();
-}
-
-int DeallocatePd(ibv_pd* handle) {
-  auto* pd = static_cast<Pd*>(handle);
-  if (const uint32_t users = pd->users) {
-    return Refuse(EBUSY, "ibv_dealloc_pd: %u QPs, SRQs, MRs, MWs or AHs still belong to it", users);
-  }
-  --Context::Of(pd->context).pds;
-  delete pd;
-  return 0;
-}
-
 uint64_t PageOffsetOf(uint64_t address) { return address & (getpagesize() - 1); }
 
 // Linux counts the whole pages of each region, even where another has pinned them.
 uint64_t PinnedBytesOf(const rvt::MrAttributes& region) {
+  if (region.backing != rvt::Backing::kPinned) return 0;
   const uint64_t bytes = PageOffsetOf(region.address) + region.length;
   return bytes + PageOffsetOf(-bytes);
 }
@@ -61,14 +43,24 @@ int CheckMemlock(const rvt::MrAttributes& region, uint64_t freed = 0) {
                 others, PinnedBytesOf(region), adapter.memlock);
 }
 
-// Returns 0, having dropped the flags that are only hints, or an errno.
+// The whole address space.
+bool IsImplicit(const rvt::MrAttributes& region) {
+  return region.backing == rvt::Backing::kOnDemand && region.address == 0 &&
+         region.length == SIZE_MAX;
+}
+
+// For a region of the program's memory. Returns 0, having turned the flags that are no rights into
+// a backing, or an errno.
 int CheckRegion(rvt::MrAttributes& region) {
-  const rvt::Access access = region.access &= ~kHints;
-  if (access & IBV_ACCESS_ON_DEMAND) return Refuse(EOPNOTSUPP, "on-demand paging is not supported");
-  if (access & ~kRights) return Refuse(EINVAL, "unknown MR access flags 0x%x", access & ~kRights);
-  if ((access & (rvt::kRemoteWrite | rvt::kRemoteAtomic)) && !(access & rvt::kLocalWrite)) {
-    return Refuse(EINVAL, "an MR with remote write or atomic access also needs local write access");
+  const bool on_demand = region.access & IBV_ACCESS_ON_DEMAND;
+  if (on_demand && !adapter.on_demand_paging) return RefuseAsAbsent("on-demand paging");
+  region.backing = on_demand ? rvt::Backing::kOnDemand : rvt::Backing::kPinned;
+  if (IsImplicit(region) && (region.iova != 0 || (region.access & IBV_ACCESS_HUGETLB))) {
+    return Refuse(EINVAL, "an implicit MR takes no iova, and no IBV_ACCESS_HUGETLB");
   }
+  const rvt::Access access = region.access &= ~(kHints | IBV_ACCESS_ON_DEMAND);
+  if (const int error = CheckRights(access)) return error;
+  if (IsImplicit(region)) return 0;
   if (region.length == 0 && PageOffsetOf(region.address) == 0) {
     return Refuse(EINVAL, "an MR of 0 bytes at the start of a page has no page to pin");
   }
@@ -78,7 +70,7 @@ int CheckRegion(rvt::MrAttributes& region) {
     return Refuse(EINVAL, "an MR of %" PRIu64 " bytes is too long", region.length);
   }
   const bool writable = access & (rvt::kLocalWrite | rvt::kBindWindow);
-  if (!IsAccessible(region.address, region.length, writable)) {
+  if (!on_demand && !IsAccessible(region.address, region.length, writable)) {
     return Refuse(EFAULT, "the %" PRIu64 " bytes at 0x%" PRIx64 " are not all mapped%s",
                   region.length, region.address, writable ? " and writable" : "");
   }
@@ -89,9 +81,12 @@ void Register(Mr& mr, ibv_pd* pd, const rvt::MrAttributes& region) {
   GuardedMemory::InstallGuard();
   PinnedBytes() += PinnedBytesOf(region);
   mr.attributes = region;
+  mr.access = static_cast<int>(region.access) |
+              (region.backing == rvt::Backing::kPinned ? 0 : IBV_ACCESS_ON_DEMAND);
   mr.attributes.pd = mr.domain.emplace(pd).id();
-  mr.handle = mr.lkey = mr.rkey =
+  mr.handle = mr.lkey =
       rvt::Raw(mr.device->engine().RegisterMemory(mr.attributes, rvt::Key{mr.handle}));
+  mr.rkey = region.backing == rvt::Backing::kNull ? 0 : mr.lkey;
 }
 
 ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
@@ -104,12 +99,29 @@ ibv_mr* RegisterMr(ibv_pd* pd, void* address, size_t length, uint64_t iova, int 
         EINVAL, "ibv_reg_mr: iova %#" PRIx64 " and address %p differ in their offset into a page",
         iova, address));
   }
-  if (CheckRegion(region) != 0) return nullptr;
-  return Create(pd->context, Kind::kMr, std::make_unique<Mr>(), [&](Mr& mr) {
-    if (const int error = CheckMemlock(region)) return error;
-    Register(mr, pd, region);
-    return 0;
-  });
+  return CheckRegion(region) == 0 ? MakeMr(pd, region) : nullptr;
+}
+
+ibv_mr* RegisterMrEx(ibv_pd* pd, abi::MrInitAttributes* init) {
+  using Init = abi::MrInitAttributes;
+  if (!adapter.reg_mr_ex) return Fail(RefuseAsAbsent("ibv_reg_mr_ex"));
+  if (init->comp_mask & ~(Init::kHasAddress | Init::kHasIova)) {
+    return Fail(Refuse(EOPNOTSUPP, "ibv_reg_mr_ex: dma-buf and DMA handles are not supported"));
+  }
+  if (!(init->comp_mask & Init::kHasAddress)) {
+    return Fail(Refuse(EINVAL, "ibv_reg_mr_ex: it needs IBV_REG_MR_MASK_ADDR"));
+  }
+  const uint64_t iova =
+      init->comp_mask & Init::kHasIova ? init->iova : reinterpret_cast<uintptr_t>(init->address);
+  return RegisterMr(pd, init->address, init->length, iova, init->access);
+}
+
+ibv_mr* AllocateNullMr(ibv_pd* pd) {
+  if (!adapter.null_mr) return Fail(RefuseAsAbsent("null MRs"));
+  Mr* mr =
+      MakeMr(pd, {.length = SIZE_MAX, .access = rvt::kLocalWrite, .backing = rvt::Backing::kNull});
+  if (mr) mr->type = Mr::Type::kNull;
+  return mr;
 }
 
 // A deregistration and a registration. The keys stay, since programs count on that from adapters.
@@ -118,7 +130,9 @@ int ReregisterMr(ibv_mr* handle, int flags, ibv_pd* pd, void* address, size_t le
   if (const int error = CheckUsable(*mr.device)) return error;
   if (!adapter.rereg_mr) return RefuseAsAbsent("ibv_rereg_mr");
   if (flags == 0) return Refuse(EINVAL, "ibv_rereg_mr: the flags ask for no change");
+  if (mr.memory) return Refuse(EOPNOTSUPP, "ibv_rereg_mr: the MR is of device memory");
   rvt::MrAttributes region = mr.attributes;
+  region.access = mr.access;
   if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
     region.iova = region.address = reinterpret_cast<uintptr_t>(address);
     region.length = length;
@@ -155,6 +169,25 @@ int DeallocateMw(ibv_mw* mw) { return Destroy(mw->context, Kind::kMw, static_cas
 
 }  // namespace
 
+int CheckRights(rvt::Access access) {
+  if (access & ~kRights) return Refuse(EINVAL, "unknown MR access flags 0x%x", access & ~kRights);
+  if ((access & (rvt::kRemoteWrite | rvt::kRemoteAtomic)) && !(access & rvt::kLocalWrite)) {
+    return Refuse(EINVAL, "an MR with remote write or atomic access also needs local write access");
+  }
+  return 0;
+}
+
+Mr* MakeMr(ibv_pd* pd, const rvt::MrAttributes& region) {
+  return Create(pd->context, Kind::kMr, std::make_unique<Mr>(), [&](Mr& mr) {
+    if (const int error = CheckMemlock(region)) return error;
+    Register(mr, pd, region);
+    mr.context = pd->context;
+    mr.pd = pd;
+    mr.length = region.length;
+    return 0;
+  });
+}
+
 // The program can write to the public keys, so the engine's is kept in `handle`.
 int Mr::Retire() {
   if (const int error = ErrnoOf(device->engine().DeregisterMemory(rvt::Key{handle}))) return error;
@@ -165,9 +198,9 @@ int Mr::Retire() {
 int Mw::Retire() { return ErrnoOf(device->engine().DeallocateWindow(rvt::Key{handle})); }
 
 void AddMemoryVerbs(abi::Operations& operations) {
-  operations.alloc_pd = Failable<"ibv_alloc_pd", AllocatePd>;
-  operations.dealloc_pd = Failable<"ibv_dealloc_pd", DeallocatePd>;
   operations.reg_mr = Failable<"ibv_reg_mr", RegisterMr>;
+  operations.reg_mr_ex = Failable<"ibv_reg_mr", RegisterMrEx>;
+  operations.alloc_null_mr = Failable<"ibv_alloc_null_mr", AllocateNullMr>;
   operations.rereg_mr = Failable<"ibv_rereg_mr", ReregisterMr>;
   operations.dereg_mr = Failable<"ibv_dereg_mr", DeregisterMr>;
   operations.alloc_mw = Failable<"ibv_alloc_mw", AllocateMw>;

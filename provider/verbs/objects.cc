@@ -7,13 +7,10 @@
 #include "provider/process/failures.h"
 
 namespace softrvt::provider::verbs {
-namespace {
 
 int RefuseAtLimit(uint64_t limit, const char* name) {
   return Refuse(ENOMEM, "the device's limit %s (%lu) has been reached", name, limit);
 }
-
-}  // namespace
 
 void SetLayer(const Layer& chosen) { layer = &chosen; }
 
@@ -28,6 +25,7 @@ int Context::Observe(Device& own) {
   if (const int error = async_events->Reconnect()) return error;
   if (const int error = Process::Get()->Find<Failures>()->Listen()) return error;
   own.AddObserver(*this);
+  Process::Get()->Find<Inventory>()->Add(*this);
   observed = &own;
   return 0;
 }

@@ -8,6 +8,7 @@
 
 #include "provider/abi/abi.h"
 #include "provider/log.h"
+#include "provider/process/inventory.h"
 #include "provider/process/process.h"
 #include "provider/verbs/enums.h"
 #include "provider/verbs/event_queue.h"
@@ -34,7 +35,8 @@ struct Resource : Handle {
   virtual int Retire() = 0;
 
   Device* device = nullptr;
-  uint64_t ordinal = 0;  // counts its context's resources
+  uint64_t ordinal = 0;    // counts its context's resources
+  uint32_t listed_as = 0;  // for the Inventory
 };
 
 // In the order in which closing a context retires them.
@@ -43,8 +45,10 @@ inline constexpr size_t kKinds = 5;
 
 using Resources = std::map<uint64_t, Resource*>;  // by ordinal, so that closing replays
 
+struct Pd;
+
 // Contexts, PDs and AHs belong to no device, so a forked child can go on using its parent's.
-struct Context final : PortObserver {
+struct Context final : PortObserver, Inventory::Source {
   static Context& Of(ibv_context* context) { return *static_cast<Context*>(abi::DataOf(context)); }
 
   // This process's own, also in a forked child. Null, with errno set, if it cannot be built.
@@ -53,6 +57,7 @@ struct Context final : PortObserver {
   // Has the device tell this context of its events. Returns 0 or an errno.
   int Observe(Device& own);
   void OnPortEvent(PortEvent event) override;
+  void AddTo(Inventory& inventory) override;
 
   // Checks that there is room for one more, before it is made. Returns 0 or an errno.
   int Admit(Kind kind);
@@ -63,16 +68,25 @@ struct Context final : PortObserver {
   Device* observed = nullptr;
   std::shared_ptr<EventQueue> async_events;
   std::vector<rvt::IpAddress> gids;  // an unused slot is all zeros
-  std::atomic<uint32_t> pds = 0;
   std::atomic<uint32_t> ahs = 0;
+  std::atomic<uint64_t> device_memory_bytes = 0;
   uint64_t responder_resources = 0;  // the sum of its QPs' max_dest_rd_atomic
   uint64_t resources_created = 0;
   std::array<Resources, kKinds> resources;
+  std::map<rvt::Pd, Pd*> domains;  // without parent domains
+  uint32_t listed_as = 0;
+};
+
+struct Td final : ibv_td, Handle {
+  std::atomic<uint32_t> users = 0;
 };
 
 struct Pd : ibv_pd, Handle {
   rvt::Pd id{};
+  Pd* inner = nullptr;  // of a parent domain, which shares its id
+  Td* thread_domain = nullptr;
   std::atomic<uint32_t> users = 0;
+  uint32_t listed_as = 0;
 };
 
 // Keeps a PD from being deallocated.
@@ -111,10 +125,22 @@ class EventLedger {
   bool ended_ = false;
 };
 
+struct Dm final : ibv_dm, Handle {
+  uint8_t* bytes() { return reinterpret_cast<uint8_t*>(words.data()); }
+
+  size_t length = 0;
+  std::vector<uint64_t> words;  // so that atomics find it aligned
+  std::atomic<uint32_t> regions = 0;
+};
+
 struct Mr final : abi::MrBase, Resource {
+  ~Mr() override {
+    if (memory) --memory->regions;
+  }
   int Retire() override;
 
   rvt::MrAttributes attributes;
+  Dm* memory = nullptr;  // that it lies in, if any
   std::optional<PdUse> domain;
 };
 
@@ -146,6 +172,7 @@ struct Cq final : ibv_cq_ex, Resource, EventTarget {
 
   rvt::Cq* queue = nullptr;
   std::atomic<uint32_t> qps = 0;
+  std::optional<PdUse> parent_domain;
   EventLedger completion_events;
   EventLedger async_events;
   std::atomic<bool> overrun = false;
@@ -213,6 +240,7 @@ constexpr ibv_mtu MtuCode(uint32_t bytes) {
   return static_cast<ibv_mtu>(std::countr_zero(bytes / 128));
 }
 
+[[gnu::cold]] int RefuseAtLimit(uint64_t limit, const char* name);
 [[gnu::cold]] int RefuseInherited();
 [[gnu::cold]] int RefuseRemoved();
 [[gnu::cold]] int RefuseAsAbsent(const char* feature);  // one that a profile or limit took away
@@ -234,7 +262,7 @@ inline std::nullptr_t Fail(int error) {
   return nullptr;
 }
 
-// Counts one more PD or AH. False, with errno set, at the limit.
+// Counts one more. False, with errno set, at the limit.
 bool TakeOne(std::atomic<uint32_t>& count, uint64_t limit, const char* limit_name);
 
 // Gives a new resource its device and lists it. `add_to_engine` runs under the lock, and returns 0

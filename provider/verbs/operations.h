@@ -11,12 +11,16 @@
 namespace softrvt::provider::verbs {
 
 void AddDeviceVerbs(abi::Operations& operations);
+void AddDomainVerbs(abi::Operations& operations);
 void AddMemoryVerbs(abi::Operations& operations);
+void AddDeviceMemoryVerbs(abi::Operations& operations);
+void AddPagingVerbs(abi::Operations& operations);
 void AddCqVerbs(abi::Operations& operations);
 void AddSrqVerbs(abi::Operations& operations);
 void AddQpVerbs(abi::Operations& operations);
 void AddQpStateVerbs(abi::Operations& operations);
 void AddPathVerbs(abi::Operations& operations);
+void AddMulticastVerbs(abi::Operations& operations);
 void AddPostVerbs(abi::Operations& operations);
 
 // Entry<F> is F as C may call it: running out of memory gives ENOMEM rather than an exception.

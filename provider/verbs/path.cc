@@ -14,11 +14,7 @@ int CheckGids(const Context& context, uint8_t source_index, const rvt::IpAddress
   }
   if (destination == rvt::IpAddress{})
     return Refuse(EINVAL, "is_global is set, but dgid is all zeros");
-  constexpr uint8_t kV6Multicast = 0xff, kV4Multicast = 0xe;
-  if (destination.is_v4() ? destination.bytes[12] >> 4 == kV4Multicast
-                          : destination.bytes[0] == kV6Multicast) {
-    return Refuse(EOPNOTSUPP, "multicast is not supported");
-  }
+  if (destination.is_multicast()) return 0;
   const rvt::IpAddress& source = context.gids[source_index];
   if (source.is_v4() != destination.is_v4()) {
     return Refuse(EINVAL, "GID %u is %s and dgid is %s, of another IP version", source_index,
@@ -84,7 +80,7 @@ int Resolve(ibv_context* context, Device& device, const ibv_ah_attr& given, Path
     return error;
   }
   const Addressing& addressing = device.addressing();
-  if (!addressing.CanReach(gid)) {
+  if (!gid.is_multicast() && !addressing.CanReach(gid)) {
     static std::atomic_flag warned;
     if (!warned.test_and_set()) {
       Warn(

@@ -131,8 +131,15 @@ ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* init) {
   return qp;
 }
 
+bool IsInAGroup(Qp& qp) {
+  if (qp.qp_base.qp_type != IBV_QPT_UD || qp.device->inherited()) return false;
+  const Device::Lock lock(*qp.device);
+  return qp.device->multicast().IsAttached(qp.qpn());
+}
+
 int DestroyQp(ibv_qp* handle) {
   Qp& qp = Qp::Of(handle);
+  if (IsInAGroup(qp)) return Refuse(EBUSY, "ibv_destroy_qp: it is attached to a multicast group");
   qp.async_events.Settle(*qp.device, handle->mutex, handle->cond, handle->events_completed,
                          "ibv_destroy_qp waits for ibv_ack_async_event");
   return Destroy(handle->context, Kind::kQp, &qp);
@@ -143,6 +150,7 @@ int DestroyQp(ibv_qp* handle) {
 int Qp::Retire() {
   Context::Of(qp_base.context).responder_resources -=
       device->engine().QueryQp(*queue).max_dest_rd_atomic;
+  device->multicast().DetachFromAll(qpn());
   device->engine().DestroyQp(*queue);
   device->FreeQpn(qpn());
   CountUse(qp_base, -1);

@@ -101,6 +101,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   if (mask & IBV_QP_AV) {
     Path path;
     if (const int error = Resolve(qp.qp_base.context, device, given.ah_attr, path)) return error;
+    if (path.gid.is_multicast()) return Refuse(EINVAL, "ibv_modify_qp: only UD has multicast");
     next.route = device.RouteOf(path, qp.qpn(), next.destination_qpn);
     if (!given.ah_attr.is_global) WarnIfOnAnotherHost(device, next.route.destination);
     if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;

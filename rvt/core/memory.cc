@@ -1,5 +1,6 @@
 #include "rvt/core/memory.h"
 
+#include <algorithm>
 #include <cinttypes>
 
 #include "rvt/invariant.h"
@@ -66,14 +67,17 @@ Memory::Grant* Memory::FindValid(const Claimant& by, Key key, const Sge& range) 
 
 Key Memory::Register(const MrAttributes& attributes, Key preferred) {
   Grant& grant = NewGrant(attributes.pd, preferred);
-  grant.owned_region = std::make_unique<Region>(Region{*this, MrId{++registrations_}, grant.key});
+  grant.owned_region = std::make_unique<Region>(
+      Region{*this, MrId{++registrations_}, grant.key, attributes.backing == Backing::kNull});
   grant.region = grant.owned_region.get();
   grant.valid = true;
   grant.iova = attributes.access & kZeroBased ? 0 : attributes.iova;
   grant.length = attributes.length;
   grant.address = attributes.address;
   grant.access = attributes.access;
-  environment_.host.Pin(grant.region->id, attributes.address, attributes.length);
+  if (attributes.backing == Backing::kPinned) {
+    environment_.host.Pin(grant.region->id, attributes.address, attributes.length);
+  }
   environment_.events.Emit(Topic::kMemory, [&](Observer& o) {
     o.OnRegistered(grant.region->id, grant.key, attributes);
   });
@@ -245,6 +249,10 @@ bool Memory::Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_
     return filled;
   }
   if (!Within(from, offset, into.size())) return false;
+  if (from.is_null()) [[unlikely]] {
+    std::ranges::fill(into, 0);
+    return true;
+  }
   return environment_.host.ReadMemory(from.identity_.mr, from.address_ + offset, into) ||
          ReportFault(from, offset, into.size());
 }
@@ -252,6 +260,13 @@ bool Memory::Read(const MrRef& from, uint32_t offset, MutableBytes into, uint32_
 size_t Memory::Read(const MrRef& from, uint32_t offset, std::span<CrcSlot> slots) {
   const size_t each = slots.front().bytes.size();
   if (!Within(from, offset, slots.size() * each)) return 0;
+  if (from.is_null()) [[unlikely]] {
+    for (CrcSlot& slot : slots) {
+      std::ranges::fill(slot.bytes, 0);
+      slot.crc = Crc32(slot.crc, slot.bytes);
+    }
+    return slots.size();
+  }
   const size_t filled =
       environment_.host.ReadMemoryWithCrc(from.identity_.mr, from.address_ + offset, slots);
   if (filled < slots.size()) ReportFault(from, offset + filled * each, each);
@@ -261,7 +276,8 @@ size_t Memory::Read(const MrRef& from, uint32_t offset, std::span<CrcSlot> slots
 bool Memory::Write(const MrRef& to, uint32_t offset, Bytes from) {
   if (from.empty()) return true;
   if (!Within(to, offset, from.size())) return false;
-  return environment_.host.WriteMemory(to.identity_.mr, to.address_ + offset, from) ||
+  return to.is_null() ||
+         environment_.host.WriteMemory(to.identity_.mr, to.address_ + offset, from) ||
          ReportFault(to, offset, from.size());
 }
 

@@ -15,6 +15,7 @@ struct Region {
   Memory& memory;
   MrId id{};
   Key key{};
+  bool is_null = false;
   MrRef* references = nullptr;  // a list, from which deregistration learns who uses the region
   uint32_t bound_windows = 0;
 };
@@ -69,6 +70,7 @@ class MrRef {
   void Link(Region& region);
   Region& Unlink();
   void Drop();
+  bool is_null() const { return region_ != nullptr && region_->is_null; }
 
   Region* region_ = nullptr;
   MrRef* next_ = nullptr;

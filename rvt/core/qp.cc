@@ -232,6 +232,9 @@ void Qp::NoteFirstRequest() {
 }
 
 void Qp::Complete(Cq& cq, const Cq::Entry& entry) {
+  if (entry.completion.status != WcStatus::kSuccess) [[unlikely]] {
+    env.events.Emit(Topic::kErrors, [&](Observer& o) { o.OnCompletionError(entry.completion); });
+  }
   if (!cq.Push(entry) && state() != QpState::kError) home_.overrun_qps.push_back(qpn());
 }
 

@@ -46,6 +46,8 @@ class EveryCall : public Verbs {
   }
 
   void SetUpObjects();
+  void UseDomainsAndSpecialMemory();
+  void UseMulticast();
   void PostAndPoll();
   void TearDownObjects();
   void UseTheConnectionManager();
@@ -100,6 +102,32 @@ void EveryCall::SetUpObjects() {
   TWICE(ibv_modify_qp, a, &state, IBV_QP_STATE);
   TWICE(ibv_query_qp, a, &state, IBV_QP_STATE, &init);
   Connect(a, a->qp_num);
+}
+
+void EveryCall::UseDomainsAndSpecialMemory() {
+  ibv_td_init_attr thread = {};
+  ibv_td* td = TWICE(ibv_alloc_td, context, &thread);
+  TWICE(ibv_dealloc_td, td);
+  ibv_parent_domain_init_attr members = {ibv_alloc_pd(context)};
+  ibv_pd* parent = TWICE(ibv_alloc_parent_domain, context, &members);
+
+  ibv_alloc_dm_attr size = {.length = 8};
+  ibv_dm* dm = TWICE(ibv_alloc_dm, context, &size);
+  TWICE(ibv_reg_dm_mr, parent, dm, 0, 8, IBV_ACCESS_ZERO_BASED);
+  dm = ibv_alloc_dm(context, &size);
+  TWICE(ibv_free_dm, dm);
+  TWICE(ibv_alloc_null_mr, parent);
+  ibv_sge range = Piece(source(), 1);
+  range.lkey = ibv_reg_mr(parent, source(), 1, IBV_ACCESS_ON_DEMAND)->lkey;
+  TWICE(ibv_advise_mr, parent, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &range, 1);
+}
+
+void EveryCall::UseMulticast() {
+  ibv_qp_init_attr init = QpInit(IBV_QPT_UD);
+  ibv_qp* qp = ibv_create_qp(ibv_alloc_pd(context), &init);
+  const ibv_gid group = {.raw = {0xff, 0x0e}};
+  TWICE(ibv_attach_mcast, qp, &group, 0);
+  TWICE(ibv_detach_mcast, qp, &group, 0);
 }
 
 // Each queue has one slot.
@@ -189,10 +217,18 @@ void EveryCall::UseTheConnectionManager() {
   TWICE(rdma_disconnect, active);
   EXPECT_EQ(AwaitEvent(RDMA_CM_EVENT_DISCONNECTED), passive);
   TWICE(rdma_destroy_id, listener);
+
+  sockaddr_in group = {.sin_family = AF_INET, .sin_addr = {inet_addr("239.0.0.1")}};
+  ASSERT_EQ(rdma_create_id(rdma_create_event_channel(), &active, nullptr, RDMA_PS_UDP), 0);
+  ASSERT_EQ(rdma_resolve_addr(active, nullptr, reinterpret_cast<sockaddr*>(&group), kPatienceMs),
+            0);
+  TWICE(rdma_join_multicast, active, reinterpret_cast<sockaddr*>(&group), nullptr);
 }
 
 TEST_F(EveryCall, FailsOnceAndLeavesNoTrace) {
   SetUpObjects();
+  UseDomainsAndSpecialMemory();
+  UseMulticast();
   PostAndPoll();
   TearDownObjects();
   UseTheConnectionManager();

@@ -30,7 +30,10 @@ def use_rdma_core(host, prefix):
 @pytest.mark.parametrize("release", [53, 59, 65])
 def test_release(host, use_rdma_core, release):
     use_rdma_core(release)
-    host.run(["verbs_cases", "--gtest_filter=-Limits.Count*"])
+    verbs = host.run(["verbs_cases", "--gtest_filter=-Limits.Count*"]).stdout
+    assert ("OK ] Memory.ExtendedRegistration" in verbs) == (release >= 59)
+    calls = host.run(["rdma_cm_calls", "--gtest_filter=*Groups:*AddressInformation*"]).stdout
+    assert ("SKIPPED" not in calls) == (release >= 60)
 
     port = host.free_port()
     line = ["ibv_rc_pingpong", "-p", port, "-e", "-N", "-n", 100]

@@ -37,7 +37,6 @@ TEST_F(Refusals, Registration) {
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_REMOTE_WRITE), EINVAL);
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);
   EXPECT_EQ(error_of(source(), 8, 1 << 15), EINVAL);
-  EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
   EXPECT_EQ(error_of(source(), 8, IBV_ACCESS_RELAXED_ORDERING), 0);
   EXPECT_EQ(error_of(nullptr, 8, 0), EFAULT);
   EXPECT_EQ(error_of(nullptr, 0, 0), EINVAL);
@@ -78,18 +77,11 @@ TEST_F(Refusals, ObjectsInUse) {
 }
 
 TEST_F(Refusals, WhatIsNotBuiltIsNotAdvertised) {
-  ibv_device_attr_ex extended = {};
-  ASSERT_EQ(ibv_query_device_ex(context, nullptr, &extended), 0);
-  EXPECT_EQ(extended.odp_caps.general_caps + extended.max_dm_size + device.max_mcast_grp, 0U);
   EXPECT_FALSE(device.device_cap_flags & (IBV_DEVICE_XRC | IBV_DEVICE_AUTO_PATH_MIG));
 
   EXPECT_EQ(ErrnoIfNull(NewQp(QpInit(IBV_QPT_RAW_PACKET))), EOPNOTSUPP);
   ibv_xrcd_init_attr xrcd = {};
   EXPECT_EQ(ErrnoIfNull(ibv_open_xrcd(context, &xrcd)), EOPNOTSUPP);
-  ibv_alloc_dm_attr dm = {.length = 64};
-  EXPECT_EQ(ErrnoIfNull(ibv_alloc_dm(context, &dm)), EOPNOTSUPP);
-  const ibv_gid group = {.raw = {0xff}};
-  EXPECT_EQ(ibv_attach_mcast(NewQp(QpInit(IBV_QPT_UD)), &group, 0), EOPNOTSUPP);
   ibv_cq_init_attr_ex cq = {.cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG};
   EXPECT_EQ(ErrnoIfNull(ibv_create_cq_ex(context, &cq)), EOPNOTSUPP);
 }

@@ -18,8 +18,31 @@ def test_every_case(host):
     ["--addr", "::1"],
 ], ids=" ".join)
 def test_transfers_with_other_sockets(host, options):
-    process = host.run(["verbs_cases", "--gtest_filter=Transfers.*"], options)
+    process = host.run(["verbs_cases", "--gtest_filter=Transfers.*:Multicast.*"], options)
     assert process.total("packets_sent") > 500
+
+
+@pytest.mark.parametrize("options", [
+    ["--loss", "5%", "--seed", 1], ["--virtual"], ["--check"],
+], ids=str)
+def test_special_memory(host, options):
+    # These fault on purpose, which the checker would report.
+    faulty = "*FollowsItsAddresses:*MappedLater:*AdviceIs*" if "--check" in options else ""
+    host.run(["verbs_cases", f"--gtest_filter=Memory.*-{faulty}"], options)
+
+
+@pytest.mark.parametrize("memory", ["--odp", "--odp --iodp --prefetch", "--dm"])
+def test_special_memory_between_processes(host, memory):
+    port = host.free_port()
+    line = ["ibv_rc_pingpong", "-p", port, "-g", 0, "-n", 20, "-s", 16384, "-c", *memory.split()]
+    pair = run_pair(host, line, host, line + ["127.0.0.1"], port, ["--loss", "5%", "--seed", 1])
+    assert sum(end.total("retransmits") for end in pair) > 0
+    assert "invalid data" not in pair[0].stdout
+
+
+def test_replaced_pages_on_a_second_device(host):
+    line = ["verbs_cases", "--gtest_filter=Memory.EachDevice*"]
+    assert "SKIPPED" not in host.run(line, ["--devices", 2]).stdout
 
 
 def test_verbose_gives_the_reason_for_a_refusal(host):

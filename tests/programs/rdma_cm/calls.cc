@@ -1,5 +1,6 @@
 // librdmacm's calls and events, with both ends in one process. It runs under `softrvt run`.
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <poll.h>
@@ -51,6 +52,12 @@ rdma_conn_param With(std::string_view data) {
           .initiator_depth = 3,
           .retry_count = 5,
           .qp_num = qp_num++};
+}
+
+// For the calls that are newer than the headers.
+template <typename Function>
+Function* Lookup(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
 int ErrnoOf(int result) { return result == 0 ? 0 : errno; }
@@ -314,9 +321,55 @@ TEST_F(RdmaCm, SynchronousConnectToNobodyIsRefused) {
   EXPECT_EQ(rdma_destroy_id(id), 0);
 }
 
-TEST_F(RdmaCm, RefusesMulticast) {
-  rdma_cm_id* id = Resolve(RDMA_PS_UDP);
-  EXPECT_EQ(ErrnoOf(rdma_join_multicast(id, Loopback(0), nullptr)), EOPNOTSUPP);
+TEST_F(RdmaCm, JoinsAndLeavesGroups) {
+  sockaddr_in stored = {AF_INET, 0, {inet_addr("239.0.0.1")}};
+  auto* group = reinterpret_cast<sockaddr*>(&stored);
+  rdma_cm_id* id = NewId(client, RDMA_PS_UDP);
+  EXPECT_EQ(ErrnoOf(rdma_join_multicast(id, group, nullptr)), EINVAL);
+  ASSERT_EQ(rdma_resolve_addr(id, nullptr, group, 1000), 0);
+  Expect(client, RDMA_CM_EVENT_ADDR_RESOLVED);
+  EXPECT_EQ(ErrnoOf(rdma_join_multicast(id, Loopback(0), nullptr)), EINVAL);
+
+  ASSERT_EQ(rdma_join_multicast(id, group, nullptr), 0);
+  EXPECT_EQ(rdma_leave_multicast(id, group), 0);
+  EXPECT_FALSE(IsReadable(client)) << "its event went with it";
+  ASSERT_EQ(rdma_join_multicast(id, group, nullptr), 0);
+  EXPECT_EQ(Expect(client, RDMA_CM_EVENT_MULTICAST_JOIN).id, id);
+  EXPECT_EQ(rdma_leave_multicast(id, group), 0);
+
+  ASSERT_EQ(rdma_resolve_route(id, 1000), 0);
+  Expect(client, RDMA_CM_EVENT_ROUTE_RESOLVED);
+  rdma_conn_param parameters = With("");
+  EXPECT_EQ(ErrnoOf(rdma_connect(id, &parameters)), EINVAL);
+  EXPECT_EQ(rdma_destroy_id(id), 0);
+}
+
+// tests/verbs/rdma_core_test.py runs this under releases that have the calls.
+TEST_F(RdmaCm, ResolvesAddressInformationAndTakesUserEvents) {
+  auto* resolve =
+      Lookup<int(rdma_cm_id*, const char*, const char*, void*)>("rdma_resolve_addrinfo");
+  auto* query = Lookup<int(rdma_cm_id*, rdma_addrinfo**)>("rdma_query_addrinfo");
+  auto* write = Lookup<int(rdma_cm_id*, int, int, uint64_t)>("rdma_write_cm_event");
+  if (!resolve) GTEST_SKIP() << "before rdma-core 60";
+  constexpr int kResolved = 16, kUser = 18;
+  rdma_cm_id* id = NewId(client);
+  rdma_cm_event* event = nullptr;
+
+  ASSERT_EQ(resolve(id, "127.0.0.1", "23101", nullptr), 0);
+  ASSERT_EQ(rdma_get_cm_event(client, &event), 0);
+  EXPECT_EQ(static_cast<int>(event->event), kResolved);
+  rdma_ack_cm_event(event);
+  rdma_addrinfo* found = nullptr;
+  ASSERT_EQ(query(id, &found), 0);
+  EXPECT_EQ(reinterpret_cast<sockaddr_in*>(found->ai_dst_addr)->sin_port, htons(23101));
+
+  ASSERT_EQ(write(id, kUser, -3, uint64_t{42} << 32), 0);
+  ASSERT_EQ(rdma_get_cm_event(client, &event), 0);
+  EXPECT_EQ(static_cast<int>(event->event), kUser);
+  EXPECT_EQ(event->status, -3);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(event->param.conn.private_data), uint64_t{42} << 32);
+  rdma_ack_cm_event(event);
+  EXPECT_EQ(rdma_destroy_id(id), 0);
 }
 
 }  // namespace
