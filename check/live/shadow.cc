@@ -130,9 +130,11 @@ Shadow::Piece Shadow::Copy(Range range) {
 }
 
 void Shadow::Verify(Piece& piece, Range range, uint8_t* copy) {
+  // AMD's string copy is ten times slower between nearly equal offsets into their pages.
+  const size_t start = (range.begin + kPage / 2 - reinterpret_cast<uintptr_t>(&scratch_)) % kPage;
   Range changed;
-  for (uint64_t done = 0; done < range.size(); done += scratch_.size()) {
-    const auto actual = std::span(scratch_).first(std::min(scratch_.size(), range.size() - done));
+  for (uint64_t done = 0; done < range.size(); done += kChunk) {
+    const auto actual = std::span(scratch_).subspan(start, std::min(kChunk, range.size() - done));
     if (!memory_.ReadMemory(kNoRegion, range.begin + done, actual)) {
       piece.copy = nullptr;
       return Tell(Damage::kUnmapped, piece, {range.begin + done, range.end});

@@ -40,6 +40,9 @@ class Shadow {
   size_t pieces() const { return pieces_.size(); }
 
  private:
+  static constexpr size_t kPage = 4096;
+  static constexpr size_t kChunk = 2 * kPage;  // small enough to stay in the L1 cache
+
   // A run of bytes with the same holders. Pieces cut from one range share its allocation.
   struct Piece {
     uint64_t end = 0;
@@ -59,8 +62,8 @@ class Shadow {
 
   rvt::UserMemory& memory_;
   Listener listener_;
-  Pieces pieces_;                        // by first address; disjoint
-  std::array<uint8_t, 8192> scratch_{};  // small enough to stay in the L1 cache
+  Pieces pieces_;  // by first address; disjoint
+  std::array<uint8_t, kPage + kChunk> scratch_{};
 };
 
 }  // namespace softrvt::check

@@ -1,5 +1,7 @@
 #include "check/live/teardowns.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <chrono>
 #include <memory>
@@ -76,7 +78,7 @@ class Teardowns::Channels final : public shim::DescriptorWatcher {
   }
 
   bool Bury(auto* channel, const char* noun, int fd, const CallSite* closed_at) {
-    if (channel->fd != fd) return false;
+    if (malloc_usable_size(channel) < sizeof *channel || channel->fd != fd) return false;
     channel->fd = ledger_.Bury(channel, sizeof *channel, noun, closed_at).fd;
     MarkFreed(channel, sizeof *channel);
     return true;
