@@ -81,7 +81,8 @@ def test_rdma_changes_nothing(host, command):
 
 @pytest.mark.parametrize("options", [[], VIRTUAL], ids=str)
 def test_counters_sum_the_processes_of_the_job(host, options):
-    job = host.run(["bash", "-ec", f"{PINGPONG} cd {PORT}; grep . counters/* hw_counters/*"], options)
+    script = f"{PINGPONG} cd {PORT}; grep . counters/* hw_counters/*"
+    job = host.run(["bash", "-ec", script], options)
     counters = read_counters(job.stdout)
     assert len(job.stats) == 2
     assert counters["rdma_sends"] == 100
@@ -99,7 +100,7 @@ def test_counters_sum_the_processes_of_the_job(host, options):
     ("duplicate 5th send", {"duplicate_request": 1}),
 ], ids=str)
 def test_counters_show_trouble(host, fault, expected):
-    script = PINGPONG.replace("\nibv_rc_pingpong", f"\nsoftrvt run --fault '{fault}' ibv_rc_pingpong", 1)
+    script = f"softrvt run --fault '{fault}' {PINGPONG.lstrip()}"  # the server's
     script += f"grep . {PORT}/*counters/*; rdma -j statistic"
     text = output(host, script, VIRTUAL)
     counters = read_counters(text)
@@ -117,13 +118,15 @@ def test_counters_show_failed_work(host):
 
 def test_counters_are_files_that_cannot_be_written(host):
     assert output(host, f"find {PORT}/*counters ! -type f ! -type d") == ""
-    assert "denied" in host.run(["sh", "-c", f"echo 1 >{PORT}/counters/port_rcv_data"], status=2).stderr
+    line = ["sh", "-c", f"echo 1 >{PORT}/counters/port_rcv_data"]
+    assert "denied" in host.run(line, status=2).stderr
 
 
 @pytest.mark.parametrize("options", [[], VIRTUAL], ids=str)
 def test_resources_are_those_of_the_living(host, options):
     (host.directory / "holder.py").write_text(HOLDER)
-    queries = "; ".join(f"rdma -j resource show {kind}" for kind in ("", "qp", "mr", "cq", "pd", "srq"))
+    queries = "; ".join(f"rdma -j resource show {kind}"
+                        for kind in ("", "qp", "mr", "cq", "pd", "srq"))
     script = f"""
         (/usr/bin/python3 holder.py 'kill -9 $PPID' || true) >/dev/null 2>&1
         /usr/bin/python3 holder.py '{queries}'
@@ -133,7 +136,8 @@ def test_resources_are_those_of_the_living(host, options):
     [summary], [qp], [mr], [cq], [pd], [srq], [after] = map(json.loads, answers)
     for kind in ("pd", "cq", "qp", "mr", "ctx", "srq"):
         assert (summary[kind], after[kind]) == (1, 0)
-    assert (qp["lqpn"], qp["type"], qp["state"], qp["sq-psn"], qp["pid"]) == (qpn, "UD", "RTS", 77, pid)
+    assert (qp["lqpn"], qp["pid"]) == (qpn, pid)
+    assert (qp["type"], qp["state"], qp["sq-psn"]) == ("UD", "RTS", 77)
     assert (mr["mrlen"], int(mr["lkey"], 16)) == (1234, lkey)
     assert (cq["cqe"], cq["users"], pd["users"]) == (33, 2, 3)
     assert qp["pdn"] == mr["pdn"] == srq["pdn"] == pd["pdn"]
@@ -143,7 +147,9 @@ def test_a_listener_shows_and_a_stopped_process_is_named(host):
     script = """
         rping -s -a 0.0.0.0 -p 7000 &
         until rdma resource show cm_id | grep LISTEN; do sleep 0.05; done
-        kill -STOP $!; rdma resource; kill -KILL $!"""
+        kill -STOP $!
+        while grep -h ^State /proc/$!/task/*/status | grep -qv stopped; do sleep 0.05; done
+        rdma resource; kill -KILL $!"""
     job = host.run(["sh", "-c", script])
     assert "src-addr 0.0.0.0:7000" in job.stdout
     assert "does not answer" in job.stderr

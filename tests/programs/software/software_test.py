@@ -19,7 +19,8 @@ def test_fio(host, faults, verb):
     line = ["fio", "--name=job", "--ioengine=rdma", f"--port={port}", "--bs=64k", "--size=8m"]
     client = line + ["--rw=write", "--hostname=127.0.0.1", f"--verb={verb}"]
     # fio asks for no RNR retries, so its server must have every receive posted in time.
-    pair = run_pair(host, line + ["--rw=read", "--iodepth=128"], host, client, port, faults, "rdma_cm")
+    server = line + ["--rw=read", "--iodepth=128"]
+    pair = run_pair(host, server, host, client, port, faults, "rdma_cm")
     assert pair[verb == "read"].total("bytes_received") >= 8 << 20
 
 
