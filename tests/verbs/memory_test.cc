@@ -175,6 +175,14 @@ TEST_F(Memory, DeviceMemoryIsScarceAndChecked) {
   EXPECT_NE(NewDm(all), nullptr);
 }
 
+// verbs_test.py runs it under --check, without which it would read freed memory.
+TEST_F(Memory, DISABLED_FreedDeviceMemory) {
+  ibv_dm* dm = NewDm(8);
+  ASSERT_EQ(ibv_free_dm(dm), 0);
+  EXPECT_EQ(ibv_memcpy_to_dm(dm, 0, source(), 8), EINVAL);
+  EXPECT_EQ(ErrnoIfNull(ibv_reg_dm_mr(pd, dm, 0, 8, IBV_ACCESS_ZERO_BASED)), EINVAL);
+}
+
 TEST_F(Memory, AParentDomainStandsForItsPd) {
   ibv_td_init_attr thread = {};
   ibv_parent_domain_init_attr members = {ibv_alloc_pd(context), ibv_alloc_td(context, &thread)};

@@ -40,6 +40,20 @@ def test_special_memory_between_processes(host, memory):
     assert "invalid data" not in pair[0].stdout
 
 
+def test_the_checker_knows_device_memory(host):
+    line = ["verbs_cases", "--gtest_also_run_disabled_tests", "--gtest_filter=*FreedDeviceMemory"]
+    process = host.run(line, ["--check"], status=None)
+    assert "[  PASSED  ] 1 test" in process.stdout
+    assert "use-after-destroy" in process.stderr
+
+
+@pytest.mark.parametrize("profile", ["e810", "hfi1", "rxe"])
+def test_only_connectx_has_special_memory(host, profile):
+    for memory, complaint in [("--odp", "isn't ODP capable"), ("--dm", "doesn't support dm")]:
+        line = ["ibv_rc_pingpong", "-g", 0, memory]
+        assert complaint in host.run(line, ["--profile", profile], status=1).stderr
+
+
 def test_replaced_pages_on_a_second_device(host):
     line = ["verbs_cases", "--gtest_filter=Memory.EachDevice*"]
     assert "SKIPPED" not in host.run(line, ["--devices", 2]).stdout
