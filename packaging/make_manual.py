@@ -4,8 +4,8 @@ import re
 import subprocess
 import sys
 
-# An entry of a list in --help: its name, then its text, which may start on the next line.
-ENTRY = re.compile(r"^  (\S.*?)(?: {2,}|\n {4,})(\S.*)$", re.MULTILINE)
+# An entry of a list in --help: its name, then its text at column 30 of that line or the next.
+ENTRY = re.compile(r"^  (\S.*?)(?: {2,}|\n {4,}|(?<=^.{29}) (?!.*\n {4,}))(\S.*)$", re.MULTILINE)
 
 
 def escape(text: str) -> str:

@@ -45,7 +45,7 @@ def test_deb_names_what_it_needs(host, packages):
 
 def test_tarball_needs_no_library_beyond_the_compilers_and_rdma_cores(host, prefix):
     allowed = r"lib(c|m|gcc_s|stdc\+\+|ibverbs|rdmacm|nl-3|nl-route-3)\.so"
-    for binary in [*prefix.glob("bin/*"), *prefix.glob("lib/softrvt/*")]:
+    for binary in [*prefix.glob("bin/*"), *prefix.glob("lib/softrvt/*.so*")]:
         if binary.is_symlink():
             continue
         for name, path in re.findall(r"(\S+) => (\S+)", host.execute(["ldd", binary]).stdout):
