@@ -246,6 +246,17 @@ void DestroyIdTwice(const std::string& faulty) {
   DestroyTwice(faulty, [&] { return rdma_destroy_id(id); });
 }
 
+// The checker forgets its oldest objects, of every sort, and goes on finding mistakes.
+void DeregisterTwiceAfterMany(const std::string& faulty) {
+  const Device device;
+  for (int i = 0; i < 2000; ++i) {
+    Require(ibv_dealloc_pd(ibv_alloc_pd(device.context)) == 0 &&
+            ibv_destroy_comp_channel(ibv_create_comp_channel(device.context)) == 0 &&
+            rdma_destroy_id(MakeId(nullptr)) == 0);
+  }
+  DeregisterTwice(faulty);
+}
+
 // The twin acknowledges late, from another thread, which goes on using the object until then.
 void DestroyUnacknowledged(const std::string& faulty, auto acknowledge, auto destroy) {
   std::thread reader([&] {
@@ -417,6 +428,7 @@ const Cases kCases = {
     {"destroy-cm-channel-twice", DestroyCmChannelTwice},
     {"resolve-with-id", ResolveWithId},
     {"destroy-id-twice", DestroyIdTwice},
+    {"deregister-twice-after-many", DeregisterTwiceAfterMany},
     {"keep-cq-event", KeepCqEvent},
     {"keep-async-event", KeepAsyncEvent},
     {"keep-cm-event", KeepCmEvent},

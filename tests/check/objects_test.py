@@ -21,6 +21,7 @@ MISTAKES = [
     ("send-to-ah", "use-after-destroy", "an address handle was used", USED),
     ("build-to-ah", "use-after-destroy", "an address handle was used", USED),
     ("deregister-twice", "use-after-destroy", "an MR was destroyed twice", USED),
+    ("deregister-twice-after-many", "use-after-destroy", "an MR was destroyed twice", USED),
     ("deallocate-window-twice", "use-after-destroy", "a memory window was destroyed twice", USED),
     ("read-lkey", "use-after-destroy", "a request used a key", ["posted", *USED[1:]]),
     ("read-rkey", "use-after-destroy", "the peer used a key", USED[1:]),
