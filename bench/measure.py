@@ -188,20 +188,23 @@ def replay() -> Figures:
             "replay_gib_live_s": gibibyte("")}
 
 
-def ucx_row(test: str, size: int, count: int) -> list[str]:
+def ucx_row(test: str, size: int, count: int, transport: str = "tcp") -> list[str]:
     port = free_port()
-    server = ["env", "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
+    server = ["env", f"UCX_TLS={transport}", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
     client = f"-f -t {test} -s {size} -n {count} -w 100 127.0.0.1"
     return result_row(server, server + client.split(), port)
 
 
-def ucx_latency() -> float:
-    return float(ucx_row("tag_lat", 64, 20000)[1])
+def ucx_latency(transport: str = "tcp") -> float:
+    return float(ucx_row("tag_lat", 64, 20000, transport)[1])
+
+
+def ucx_gbit(transport: str = "tcp") -> float:
+    return float(ucx_row("tag_bw", MEBIBYTE, 2000, transport)[5]) * MEBIBYTE * 8 / 1e9
 
 
 def ucx() -> Figures:
-    return {"ucx_tcp_lat_us": ucx_latency(),
-            "ucx_tcp_gbit": float(ucx_row("tag_bw", MEBIBYTE, 2000)[5]) * MEBIBYTE * 8 / 1e9,
+    return {"ucx_tcp_lat_us": ucx_latency(), "ucx_tcp_gbit": ucx_gbit(),
             "ucx_tcp_mpps": float(ucx_row("tag_bw", 64, 200000)[7]) / 1e6}
 
 
@@ -222,6 +225,18 @@ def mpi() -> Figures:
         return {"mpi_window_tcp_s": seconds("UCX_TLS=tcp,self"),
                 "mpi_window_s": seconds(verbs),
                 "mpi_window_short_queues_s": seconds(f"{verbs} UCX_IB_RX_QUEUE_LEN=256")}
+
+
+def shm() -> Figures:
+    """--link shm, with UCX over TCP just before it and UCX's own shared memory just after."""
+    tcp_gbit, write_gbit = ucx_gbit(), gbit(f"ib_write_bw -s {MEBIBYTE}", "--link shm", seconds=1)
+    sm_gbit, tcp_us = ucx_gbit("sm"), ucx_latency()
+    send_us = float(perftest("ib_send_lat -s 64 -n 20000", "--link shm")[4])
+    sm_us = ucx_latency("sm")
+    return {"shm_write_gbit": write_gbit, "shm_send_lat_us": send_us,
+            "ucx_sm_gbit": sm_gbit, "ucx_sm_lat_us": sm_us,
+            "shm_write_to_ucx_tcp": write_gbit / tcp_gbit, "shm_lat_to_ucx_tcp": send_us / tcp_us,
+            "shm_write_to_ucx_sm": write_gbit / sm_gbit, "shm_lat_to_ucx_sm": send_us / sm_us}
 
 
 def libfabric() -> Figures:
@@ -277,7 +292,7 @@ GROUPS: dict[str, Callable[[], Figures]] = {
     "floor": lambda: named_figures("udp_floor"),
     "breakdown": lambda: named_figures("softrvt", "run", "--", "breakdown"),
     **{group.__name__: group
-       for group in [ucx, mpi, libfabric, bandwidth, latency, rate, check, scale, startup,
+       for group in [ucx, mpi, libfabric, bandwidth, latency, shm, rate, check, scale, startup,
                      recovery, replay, loss, soft_roce]},
 }
 ON_REQUEST = ["loss", "soft_roce"]

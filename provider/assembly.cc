@@ -10,6 +10,7 @@
 #include "check/live/attach.h"
 #include "check/live/layer.h"
 #include "provider/link/fabric/fabric_link.h"
+#include "provider/link/shm/shm_link.h"
 #include "provider/link/socket_address.h"
 #include "provider/link/udp/udp_link.h"
 #include "provider/log.h"
@@ -40,6 +41,13 @@ pid_t loader;  // the process that loaded us, of which this may be a forked chil
 
 // Null, with errno set and the reason printed, on failure.
 std::unique_ptr<Link> MakeLink(const rvt::IpAddress& address) {
+  if (settings->link == "shm") {
+    ShmOptions options = {.address = address};
+    if (settings->rcvbuf_bytes) options.ring_bytes = *settings->rcvbuf_bytes;
+    std::unique_ptr<Link> link = MakeShmLink(options);
+    if (!link) Warn("--link shm: %s", strerror(errno));
+    return link;
+  }
   if (settings->link != "udp") {
     const size_t colon = settings->link.find(':');
     const std::string provider =

@@ -107,9 +107,9 @@ std::string SetAddress(std::string_view value, Settings& settings) {
 
 std::string SetLink(std::string_view value, Settings& settings) {
   settings.link = value;
-  const bool known = value == "udp" || value == "libfabric" ||
+  const bool known = value == "udp" || value == "shm" || value == "libfabric" ||
                      (value.starts_with("libfabric:") && !value.ends_with(':'));
-  return known ? "" : "expected udp, libfabric or libfabric:PROVIDER";
+  return known ? "" : "expected udp, shm, libfabric or libfabric:PROVIDER";
 }
 
 std::string Suppress(std::string_view value, Settings& settings) {
@@ -175,7 +175,7 @@ constexpr Setting kSettings[] = {
      SetReceiveBuffer},
     {"--no-offload", "SOFTRVT_NO_OFFLOAD", kFlag, "", "Send each packet as a datagram of its own",
      SetFlag<&Settings::offloads, false>},
-    {"--link", "SOFTRVT_LINK", kValue, "LINK", "udp (the default) or libfabric[:PROVIDER]",
+    {"--link", "SOFTRVT_LINK", kValue, "LINK", "udp (the default), shm or libfabric[:PROVIDER]",
      SetLink},
     {"--allow-untested-rdma-core", "SOFTRVT_ALLOW_UNTESTED_RDMA_CORE", kFlag, "",
      "Try to load under a release of rdma-core that has not been tested",
@@ -258,6 +258,9 @@ std::string FindConflict(const Settings& settings) {
       (settings.roce || !PlaceOf(*settings.address))) {
     return "a LID names no other machine, so an InfiniBand profile excludes --roce, and any --addr "
            "but 127.H.0.(D+1)";
+  }
+  if (settings.link == "shm" && settings.address) {
+    return "--link shm reaches no other machine, so it excludes --addr and --roce";
   }
   if (settings.roce && !settings.address) return "--roce needs --addr";
   if (settings.roce && settings.link != "udp") return "--roce works only with --link udp";

@@ -37,7 +37,7 @@ struct Settings {
   bool roce = false;
   std::optional<uint32_t> rcvbuf_bytes;
   bool offloads = true;
-  std::string link = "udp";  // or "libfabric" or "libfabric:PROVIDER"
+  std::string link = "udp";  // or "shm", "libfabric" or "libfabric:PROVIDER"
   bool allow_untested_rdma_core = false;
 
   bool verbose = false;

@@ -165,6 +165,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
 
   // pump.cc
   void SetTime(rvt::Time now) override { engine_.SetTime(now); }
+  void PrepareToWait() override { link_->PrepareToWait(); }
   int descriptor() const override { return link_->descriptor(); }
   void OnPackets(std::span<const rvt::IncomingPacket> packets) override;
   void OnUnreachable(const rvt::Route& route, rvt::Bytes start) override;

@@ -40,6 +40,8 @@ class Link {
   // The sink may call any other method.
   virtual bool Receive(PacketSink& sink) = 0;
 
+  // Comes before each wait on the descriptor, so that peers need not signal a process that polls.
+  virtual void PrepareToWait() {}
   // Polls readable while Receive has something to do, or is -1. It may change with the open ports.
   virtual int descriptor() const = 0;
   virtual LinkCapabilities capabilities() const = 0;

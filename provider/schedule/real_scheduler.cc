@@ -118,7 +118,10 @@ Wait RealScheduler::TakeTurn() {
 
 Wait RealScheduler::ForTasks(rvt::Duration timeout) const {
   Wait wait(timeout);
-  for (const Task* task : tasks()) wait.Add(task->descriptor());
+  for (Task* task : tasks()) {
+    task->PrepareToWait();
+    wait.Add(task->descriptor());
+  }
   return wait;
 }
 

@@ -20,6 +20,7 @@ class Task {
   // Does a bounded amount of what is due, without waiting. True if there was traffic.
   virtual bool Pump() = 0;
   virtual rvt::Time NextDeadline() const = 0;    // not in the future, if work is left over
+  virtual void PrepareToWait() {}                // on this:
   virtual int descriptor() const { return -1; }  // polls readable while Pump has input
 
  protected:

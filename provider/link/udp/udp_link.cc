@@ -10,6 +10,7 @@
 #include <map>
 #include <utility>
 
+#include "provider/link/mismatch.h"
 #include "provider/link/udp/receiver.h"
 #include "provider/link/udp/sender.h"
 #include "provider/shim/private_fd.h"
@@ -203,6 +204,11 @@ bool UdpLink::ReceiveFrom(uint16_t port, PacketSink& sink) {
   if (socket < 0) return false;
   const auto packets = receiver_.Read(socket, {options_.address, port});
   if (packets.empty()) return errno != EAGAIN && ReportErrors(port, sink);
+  if (IsLinkNotice(packets.front().bytes)) [[unlikely]] {
+    OnLinkMismatch(packets.front(), options_.name, *this, sink);
+    sink.OnPackets(packets.subspan(1));
+    return true;
+  }
   sink.OnPackets(packets);
   return true;
 }
