@@ -1,19 +1,25 @@
 // The readers of fault rules and of quantities. What they accept must survive being written out.
 #include "net/fault/rule.h"
 
+#include "net/fault/failure.h"
+#include "net/fault/plan.h"
 #include "net/fault/units.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace softrvt::sim;
+  namespace net = softrvt::net;
   using softrvt::fuzz::Check;
   const std::string_view text = softrvt::fuzz::TextOf(data, size);
   for (const net::RuleScope scope : {net::RuleScope::kProcess, net::RuleScope::kSimulator}) {
     std::string error;
-    const std::optional<net::Rule> rule = net::ParseRule(text, scope, error);
-    Check(rule.has_value() == error.empty(), "a refusal, and nothing else, gives a reason");
-    Check(!rule || net::ParseRule(net::FormatRule(*rule), scope, error) == rule,
-          "a rule reads back");
+    net::FaultPlan plan, again;
+    const bool accepted = net::ParseFault(text, scope, plan, error);
+    Check(accepted == error.empty(), "a refusal, and nothing else, gives a reason");
+    for (const net::Rule& rule : plan.rules) net::ParseFault(FormatRule(rule), scope, again, error);
+    for (const net::Failure& failure : plan.failures) {
+      net::ParseFault(FormatFailure(failure), scope, again, error);
+    }
+    Check(again.rules == plan.rules && again.failures == plan.failures, "a rule reads back");
   }
   const auto duration = net::ParseDuration(text);
   Check(!duration || net::ParseDuration(net::FormatDuration(*duration)) == duration,
