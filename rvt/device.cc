@@ -14,9 +14,10 @@ constexpr uint32_t kManagementQkey = 0x80010000;
 constexpr uint16_t kPkeyMembershipBit = 0x8000;
 
 QpType TypeFor(Transport transport) {
-  return transport == Transport::kUd   ? QpType::kUd
-         : transport == Transport::kUc ? QpType::kUc
-                                       : QpType::kRc;
+  return transport == Transport::kUd    ? QpType::kUd
+         : transport == Transport::kUc  ? QpType::kUc
+         : transport == Transport::kXrc ? QpType::kXrc
+                                        : QpType::kRc;
 }
 
 bool IsOlder(const Qp* a, const Qp* b) { return a->ordinal() < b->ordinal(); }
@@ -60,7 +61,13 @@ std::unique_ptr<Service> Device::NewService(Qp& qp) {
   if (qp.init.type == QpType::kUd) return NewUdService(qp);
   const Endpoint& peer = qp.attributes.route.destination;
   return std::make_unique<Connection>(qp, windows_.For(env, peer), inbound_windows_.For(env, peer),
-                                      sink_budget_, extension_);
+                                      sink_budget_,
+                                      qp.init.type == QpType::kRc ? extension_ : nullptr);
+}
+
+Srq* Device::FindSrq(Xrcd xrcd, Srqn number) {
+  Srq* const* found = xrc_srqs.Find(number);
+  return found != nullptr && (*found)->xrcd == xrcd ? *found : nullptr;
 }
 
 void Device::Receive(const IncomingPacket& packet, bool first_of_batch) {

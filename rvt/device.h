@@ -34,9 +34,11 @@ class Device final : public QpHome {
   uint32_t qps_created = 0;
   std::map<uint32_t, std::unique_ptr<Cq>> cqs;
   std::map<uint32_t, std::unique_ptr<Srq>> srqs;
+  Table<Srqn, Srq*> xrc_srqs;
 
  private:
   std::unique_ptr<Service> NewService(Qp& qp) override;
+  Srq* FindSrq(Xrcd xrcd, Srqn number) override;
   Reception Steer(const IncomingPacket& raw, bool first_of_batch);
   [[gnu::cold]] Reception SteerToGroup(const Packet& packet, const IncomingPacket& raw);
   bool IsIntact(const IncomingPacket& raw) const;

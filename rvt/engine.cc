@@ -57,7 +57,7 @@ Cq* Engine::CreateCq(uint32_t capacity, void* owner) {
 
 Status Engine::DestroyCq(Cq& cq) {
   if (cq.users > 0) {
-    device_->env.events.Report({}, "CQ %u cannot be destroyed while a QP uses it", cq.id());
+    device_->env.events.Report({}, "CQ %u cannot be destroyed while a QP or SRQ uses it", cq.id());
     return Status::kBusy;
   }
   device_->cqs.erase(cq.id());
@@ -72,14 +72,28 @@ size_t Engine::CompletionsIn(const Cq& cq) const { return cq.size(); }
 uint32_t Engine::IdOf(const Cq& cq) const { return cq.id(); }
 
 Srq* Engine::CreateSrq(const SrqInit& init) {
+  const bool xrc = init.xrcd != Xrcd{};
+  if (xrc && (init.cq == nullptr || device_->xrc_srqs.Find(init.number) != nullptr)) return nullptr;
   const uint32_t id = ++device_->queues_created;
-  return (device_->srqs[id] = std::make_unique<Srq>(device_->env, id, init)).get();
+  Srq* srq = (device_->srqs[id] = std::make_unique<Srq>(device_->env, id, init)).get();
+  if (xrc) {
+    device_->xrc_srqs.Add(init.number, srq);
+    ++init.cq->users;
+  }
+  return srq;
 }
 
 Status Engine::DestroySrq(Srq& srq) {
   if (srq.users > 0) {
     device_->env.events.Report({}, "an SRQ cannot be destroyed while a QP uses it");
     return Status::kBusy;
+  }
+  if (srq.xrcd != Xrcd{}) {
+    for (Qp* qp : device_->QpsInCreationOrder()) {
+      if (qp->inbox.xrc_srq() == &srq) qp->inbox.LoseSrq();
+    }
+    device_->xrc_srqs.Erase(srq.number);
+    --srq.cq->users;
   }
   device_->srqs.erase(srq.id());
   return Status::kOk;
@@ -96,8 +110,8 @@ Status Engine::PostReceive(Srq& srq, const ReceiveRequest& request) {
 }
 
 Qp* Engine::CreateQp(const QpInit& init) {
-  if (init.send_cq == nullptr || init.receive_cq == nullptr || FindQp(init.qpn) != nullptr)
-    return nullptr;
+  const bool lacks_cq = init.send_cq == nullptr || init.receive_cq == nullptr;
+  if ((lacks_cq && init.type != QpType::kXrc) || FindQp(init.qpn) != nullptr) return nullptr;
   auto qp =
       std::make_unique<Qp>(device_->env, device_->memory, *device_, init, ++device_->qps_created);
   return device_->qps.Add(init.qpn, std::move(qp)).get();
@@ -110,8 +124,9 @@ void Engine::DestroyQp(Qp& qp) {
 
 void Engine::PurgeCompletions(Qp& qp) {
   if (qp.state() != QpState::kReset) return;
-  qp.init.send_cq->Purge(qp.qpn());
-  qp.init.receive_cq->Purge(qp.qpn());
+  for (Cq* cq : {qp.init.send_cq, qp.init.receive_cq}) {
+    if (cq != nullptr) cq->Purge(qp.qpn());
+  }
 }
 
 Status Engine::ModifyQp(Qp& qp, const QpAttributes& attributes) {

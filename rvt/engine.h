@@ -77,7 +77,7 @@ class Engine {
   size_t CompletionsIn(const Cq& cq) const;
   uint32_t IdOf(const Cq& cq) const;
 
-  Srq* CreateSrq(const SrqInit& init);
+  Srq* CreateSrq(const SrqInit& init);  // null if an XRC SRQ's number is taken
   Status ResizeSrq(Srq& srq, uint32_t max_wr);
   Status ArmSrq(Srq& srq, uint32_t limit);
   uint32_t LimitOf(const Srq& srq) const;  // 0 once it has been reached

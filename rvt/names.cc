@@ -54,7 +54,7 @@ const char* Name(WcStatus status) {
 }
 
 const char* Name(QpType type) {
-  static constexpr const char* kNames[] = {"RC", "UC", "UD"};
+  static constexpr const char* kNames[] = {"RC", "UC", "UD", "XRC"};
   return kNames[Raw(type)];
 }
 

@@ -109,6 +109,7 @@ struct SendRequest {
   Key invalidate{};        // for kSendWithInvalidate and kLocalInvalidate
   uint64_t remote_address = 0;
   Key rkey{};
+  Srqn remote_srq{};  // on an XRC QP
   uint64_t swap_or_add = 0;
   uint64_t compare = 0;
   const UdDestination* destination = nullptr;  // on a UD QP
@@ -138,17 +139,22 @@ struct Completion {
 
 enum class Notify : uint8_t { kNone, kSolicited, kAny };
 
-enum class QpType : uint8_t { kRc, kUc, kUd };
+enum class QpType : uint8_t { kRc, kUc, kUd, kXrc };
+constexpr bool IsReliable(QpType type) { return type == QpType::kRc || type == QpType::kXrc; }
+
 enum class QpState : uint8_t { kReset, kInit, kRtr, kRts, kSqd, kSqe, kError };  // as ibv_qp_state
 
 class Cq;
 class Qp;
 class Srq;
 
+// An XRC QP has no `receive_cq` or `srq`. It sends if it has a `send_cq`, and receives if it has an
+// `xrcd`.
 struct QpInit {
   Qpn qpn{};  // the driver allocates it
   QpType type = QpType::kRc;
   Pd pd{};
+  Xrcd xrcd{};
   Cq* send_cq = nullptr;
   Cq* receive_cq = nullptr;
   Srq* srq = nullptr;
@@ -192,6 +198,9 @@ struct SrqInit {
   uint32_t max_wr = 0;
   uint32_t max_sge = 1;
   void* owner = nullptr;
+  Xrcd xrcd{};    // with a domain it is an XRC SRQ, and needs the rest
+  Srqn number{};  // the driver allocates it
+  Cq* cq = nullptr;
 };
 
 enum class AsyncEvent : uint8_t {  // with the values of ibv_event_type

@@ -95,6 +95,7 @@ constexpr struct {
     {"capabilities.atomic_cap", SetAtomics},
     {"capabilities.recovery", SetRecovery},
     {"capabilities.uc", SetSwitch<&Adapter::uc>},
+    {"capabilities.xrc", SetSwitch<&Adapter::xrc>},
     {"capabilities.atomic_write", SetSwitch<&Adapter::atomic_write>},
     {"capabilities.extended_qp", SetSwitch<&Adapter::extended_qp>},
     {"capabilities.extended_cq", SetSwitch<&Adapter::extended_cq>},

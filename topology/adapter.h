@@ -44,6 +44,7 @@ struct Adapter {
   LinkLayer link_layer = LinkLayer::kEthernet;
   Atomics atomic_cap = Atomics::kGlobal;
   bool uc = true;
+  bool xrc = true;
   bool atomic_write = true;
   bool extended_qp = true;  // the ibv_wr_* calls
   bool extended_cq = true;
@@ -58,6 +59,7 @@ struct Adapter {
 
   bool require_gid = false;  // of a QP's path
 
+  bool has_xrc() const { return xrc && max_srq > 0; }
   bool infiniband() const { return link_layer == LinkLayer::kInfiniband; }
 };
 

@@ -280,6 +280,7 @@ void Checker::OnProblem(const rvt::Problem& problem) {
     case kSendQueueFull:
     case kKeyDenied:
     case kTransport:
+    case kUnknownSrq:
       return;
   }
 }

@@ -55,6 +55,8 @@ template <>
 constexpr const char* kNoun<ibv_td> = "a thread domain";
 template <>
 constexpr const char* kNoun<ibv_dm> = "device memory";
+template <>
+constexpr const char* kNoun<ibv_xrcd> = "an XRC domain";
 
 // Whether the objects that an argument names are alive. One that is not has been reported.
 template <typename Argument>
@@ -68,6 +70,13 @@ bool IsSound(Ledger& ledger, Argument argument) {
            (!in_domain || IsSound(ledger, argument->parent_domain));
   } else if constexpr (std::is_same_v<Pointee, ibv_parent_domain_init_attr>) {
     return IsSound(ledger, argument->pd) && IsSound(ledger, argument->td);
+  } else if constexpr (std::is_same_v<Pointee, ibv_srq_init_attr_ex>) {
+    const uint32_t mask = argument->comp_mask;
+    return (!(mask & IBV_SRQ_INIT_ATTR_PD) || IsSound(ledger, argument->pd)) &&
+           (!(mask & IBV_SRQ_INIT_ATTR_XRCD) || IsSound(ledger, argument->xrcd)) &&
+           (!(mask & IBV_SRQ_INIT_ATTR_CQ) || IsSound(ledger, argument->cq));
+  } else if constexpr (std::is_same_v<Pointee, ibv_qp_open_attr>) {
+    return !(argument->comp_mask & IBV_QP_OPEN_ATTR_XRCD) || IsSound(ledger, argument->xrcd);
   } else if constexpr (std::is_same_v<Pointee, ibv_mw_bind>) {
     return IsSound(ledger, argument->bind_info.mr);
   } else {
@@ -89,7 +98,8 @@ bool AreSound(Ledger& ledger, ibv_pd*, ibv_qp_init_attr* init) {
 }
 bool AreSound(Ledger& ledger, ibv_context*, ibv_qp_init_attr_ex* init) {
   return AreQueuesSound(ledger, *init) &&
-         (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || IsSound(ledger, init->pd));
+         (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || IsSound(ledger, init->pd)) &&
+         (!(init->comp_mask & IBV_QP_INIT_ATTR_XRCD) || IsSound(ledger, init->xrcd));
 }
 bool AreSound(Ledger& ledger, ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr**) {
   for (; wr != nullptr; wr = wr->next) {
@@ -269,8 +279,8 @@ void Deface(ibv_qp* handle) {
   if (provider::abi::HasAtomicWrite()) ignore(qp.wr_atomic_write);
   ignore(qp.wr_abort, qp.wr_send, qp.wr_send_imm, qp.wr_send_inv, qp.wr_local_inv, qp.wr_bind_mw,
          qp.wr_rdma_read, qp.wr_rdma_write, qp.wr_rdma_write_imm, qp.wr_atomic_cmp_swp,
-         qp.wr_atomic_fetch_add, qp.wr_set_ud_addr, qp.wr_set_sge, qp.wr_set_sge_list,
-         qp.wr_set_inline_data, qp.wr_set_inline_data_list);
+         qp.wr_atomic_fetch_add, qp.wr_set_ud_addr, qp.wr_set_xrc_srqn, qp.wr_set_sge,
+         qp.wr_set_sge_list, qp.wr_set_inline_data, qp.wr_set_inline_data_list);
   qp.wr_start = [](ibv_qp_ex* dead) {
     if (const LayerState* state = State()) state->ledger.CheckAlive(dead);
   };
@@ -357,6 +367,9 @@ void Wrap(Operations& all) {
   WrapLife<&O::create_ah, &O::destroy_ah>(all);
   WrapLife<&O::alloc_td, &O::dealloc_td>(all);
   WrapLife<&O::alloc_dm, &O::free_dm>(all);
+  WrapLife<&O::open_xrcd, &O::close_xrcd>(all);
+  WrapCreate<&O::create_srq_ex>(all.create_srq_ex);
+  WrapCreate<&O::open_qp>(all.open_qp);
   WrapCreate<&O::alloc_parent_domain>(all.alloc_parent_domain);
   WrapCreate<&O::reg_mr_ex>(all.reg_mr_ex);
   WrapCreate<&O::reg_dm_mr>(all.reg_dm_mr);
@@ -365,7 +378,7 @@ void Wrap(Operations& all) {
   WrapCreate<&O::create_qp_ex>(all.create_qp_ex);
   WrapUses<&O::rereg_mr, &O::bind_mw, &O::resize_cq, &O::modify_srq, &O::query_srq,
            &O::post_srq_recv, &O::query_qp, &O::post_send, &O::post_recv, &O::advise_mr,
-           &O::attach_mcast, &O::detach_mcast>(all);
+           &O::attach_mcast, &O::detach_mcast, &O::get_srq_num>(all);
   all.poll_cq = Entry<Checked<Poll, -EINVAL, ibv_cq*, int, ibv_wc*>, -ENOMEM>;
   all.req_notify_cq = Entry<Checked<Arm, EINVAL, ibv_cq*, int>>;
   all.modify_qp = Entry<Checked<ModifyQp, EINVAL, ibv_qp*, ibv_qp_attr*, int>>;

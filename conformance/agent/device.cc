@@ -45,6 +45,15 @@ int MaskFor(ibv_qp_state from, ibv_qp_state to) {
   return from == IBV_QPS_RTS && to == IBV_QPS_SQD ? IBV_QP_EN_SQD_ASYNC_NOTIFY : 0;
 }
 
+// To the SRQ if there is one.
+int PostReceive(ibv_qp* qp, ibv_srq* srq, const Message& call) {
+  std::vector<ibv_sge> sges = SgesOf(call);
+  ibv_recv_wr request{
+      .wr_id = call["id"], .sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())};
+  ibv_recv_wr* refused = nullptr;
+  return srq ? ibv_post_srq_recv(srq, &request, &refused) : ibv_post_recv(qp, &request, &refused);
+}
+
 Message Poll(ibv_cq* cq) {
   ibv_wc wc{};
   const int count = ibv_poll_cq(cq, 1, &wc);
@@ -100,6 +109,8 @@ Message DeviceVerbs::Serve(const Message& call) {
     const auto found = qps_.find(call["qpn"]);
     return found == qps_.end() ? Message::Result(ENOENT) : ServeQp(found->second, call);
   }
+  if (call.Has("srqn")) return ServeXrcSrq(call);
+  if (name == "xrc-srq") return CreateXrcSrq(call);
   if (name == "register") return Register(call);
   if (name == "deregister") return Deregister(call);
   if (name == "create") return Create(call);
@@ -141,8 +152,11 @@ Message DeviceVerbs::Create(const Message& call) {
   };
   Queues queues{make_cq(), make_cq(), {nullptr, ibv_destroy_qp}};
   if (!queues.send_cq || !queues.receive_cq) return Failure();
-  ibv_qp_init_attr init{
-      .send_cq = queues.send_cq.get(), .recv_cq = queues.receive_cq.get(), .qp_type = IBV_QPT_RC};
+  ibv_qp_init_attr_ex init{.send_cq = queues.send_cq.get(),
+                           .recv_cq = queues.receive_cq.get(),
+                           .qp_type = call["xrc_send"] ? IBV_QPT_XRC_SEND : IBV_QPT_RC,
+                           .comp_mask = IBV_QP_INIT_ATTR_PD,
+                           .pd = pd_.get()};
   init.cap.max_send_wr = call["send_wr"];
   init.cap.max_recv_wr = call["recv_wr"];
   init.cap.max_send_sge = init.cap.max_recv_sge = call["sge"];
@@ -153,7 +167,11 @@ Message DeviceVerbs::Create(const Message& call) {
     if (!srq_) return Failure();
     init.srq = srq_.get();
   }
-  queues.qp.reset(ibv_create_qp(pd_.get(), &init));
+  if ((call["xrc_send"] || call["xrc_recv"]) && !Domain(false)) return Failure();
+  if (call["xrc_recv"]) {
+    init = {.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = Domain(false)};
+  }
+  queues.qp.reset(ibv_create_qp_ex(port_.context.get(), &init));
   if (!queues.qp) return Failure();
   const Message result = Message::Result(0, {{"qpn", queues.qp->qp_num},
                                              {"send_wr", init.cap.max_send_wr},
@@ -163,6 +181,44 @@ Message DeviceVerbs::Create(const Message& call) {
   return result;
 }
 
+ibv_xrcd* DeviceVerbs::Domain(bool other) {
+  ibv_xrcd_init_attr init{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  if (!domains_[other]) domains_[other].reset(ibv_open_xrcd(port_.context.get(), &init));
+  return domains_[other].get();
+}
+
+Message DeviceVerbs::CreateXrcSrq(const Message& call) {
+  ibv_xrcd* domain = Domain(call["domain"] != 0);
+  if (!domain) return Failure();
+  Owned<ibv_cq> cq(ibv_create_cq(port_.context.get(), kXrcSrqCapacity, nullptr, nullptr, 0),
+                   ibv_destroy_cq);
+  if (!cq) return Failure();
+  ibv_srq_init_attr_ex init{.attr = {kXrcSrqCapacity, 1},
+                            .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                         IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                            .srq_type = IBV_SRQT_XRC,
+                            .pd = (call["pd"] ? other_pd_ : pd_).get(),
+                            .xrcd = domain,
+                            .cq = cq.get()};
+  Owned<ibv_srq> srq(ibv_create_srq_ex(port_.context.get(), &init), ibv_destroy_srq);
+  uint32_t number = 0;
+  if (!srq || ibv_get_srq_num(srq.get(), &number) != 0) return Failure();
+  xrc_srqs_.erase(number);
+  xrc_srqs_.emplace(number, XrcSrq{std::move(cq), std::move(srq)});
+  return Message::Result(0, {{"srqn", number}});
+}
+
+Message DeviceVerbs::ServeXrcSrq(const Message& call) {
+  const auto found = xrc_srqs_.find(call["srqn"]);
+  if (found == xrc_srqs_.end()) return Message::Result(ENOENT);
+  auto& [cq, srq] = found->second;
+  if (call.name() == "poll") return Poll(cq.get());
+  if (!srq) return Message::Result(ENOENT);
+  if (call.name() == "destroy") return Message::Result(ErrorOf(ibv_destroy_srq(srq.release())));
+  return Message::Result(call.name() == "recv" ? ErrorOf(PostReceive(nullptr, srq.get(), call))
+                                               : EINVAL);
+}
+
 Message DeviceVerbs::ServeQp(Queues& queues, const Message& call) {
   const std::string& name = call.name();
   if (name == "poll") return Poll((call["recv"] ? queues.receive_cq : queues.send_cq).get());
@@ -170,7 +226,7 @@ Message DeviceVerbs::ServeQp(Queues& queues, const Message& call) {
   if (!qp) return Message::Result(ENOENT);
   if (name == "modify") return Message::Result(ErrorOf(Modify(queues, call)));
   if (name == "post") return Message::Result(ErrorOf(Post(qp, call)));
-  if (name == "recv") return Message::Result(ErrorOf(PostReceive(qp, call)));
+  if (name == "recv") return Message::Result(ErrorOf(PostReceive(qp, qp->srq, call)));
   if (name == "destroy") return Message::Result(ErrorOf(ibv_destroy_qp(queues.qp.release())));
   if (name == "arm") {
     const int solicited = call["solicited"] != 0;
@@ -218,6 +274,7 @@ int DeviceVerbs::Post(ibv_qp* qp, const Message& call) {
       .wr_id = call["id"], .sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())};
   request.opcode = static_cast<ibv_wr_opcode>(call["opcode"]);
   request.send_flags = call["flags"];
+  request.qp_type.xrc.remote_srqn = call["remote_srqn"];
   for (const ibv_sge& sge : sges) {  // no key guards inline data, so keep it to the case's memory
     if (request.send_flags & IBV_SEND_INLINE && !memory_.Find(sge.addr, sge.length)) return EFAULT;
   }
@@ -248,15 +305,6 @@ int DeviceVerbs::Post(ibv_qp* qp, const Message& call) {
   }
   ibv_send_wr* refused = nullptr;
   return ibv_post_send(qp, &request, &refused);
-}
-
-int DeviceVerbs::PostReceive(ibv_qp* qp, const Message& call) {
-  std::vector<ibv_sge> sges = SgesOf(call);
-  ibv_recv_wr request{
-      .wr_id = call["id"], .sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())};
-  ibv_recv_wr* refused = nullptr;
-  return qp->srq ? ibv_post_srq_recv(qp->srq, &request, &refused)
-                 : ibv_post_recv(qp, &request, &refused);
 }
 
 Message DeviceVerbs::TakeEvent() {

@@ -37,13 +37,20 @@ class DeviceVerbs {
     ibv_qp_state state = IBV_QPS_RESET;  // as last requested
   };
 
+  struct XrcSrq {
+    Owned<ibv_cq> cq;
+    Owned<ibv_srq> srq;
+  };
+
+  ibv_xrcd* Domain(bool other);  // opened on first use; null on failure
+  Message CreateXrcSrq(const Message& call);
+  Message ServeXrcSrq(const Message& call);
   Message Register(const Message& call);
   Message Deregister(const Message& call);
   Message Create(const Message& call);
   Message ServeQp(Queues& queues, const Message& call);
   int Modify(Queues& queues, const Message& call);
   int Post(ibv_qp* qp, const Message& call);
-  int PostReceive(ibv_qp* qp, const Message& call);
   Message TakeEvent();
   uint64_t TakeNotifications();
 
@@ -56,6 +63,8 @@ class DeviceVerbs {
   Owned<ibv_comp_channel> channel_;
   std::map<uint64_t, Owned<ibv_mr>> regions_;  // by lkey
   Owned<ibv_srq> srq_{nullptr, ibv_destroy_srq};
+  Owned<ibv_xrcd> domains_[2] = {{nullptr, ibv_close_xrcd}, {nullptr, ibv_close_xrcd}};
+  std::map<uint64_t, XrcSrq> xrc_srqs_;
   std::map<uint64_t, Queues> qps_;
   std::map<uint64_t, Owned<ibv_mw>> windows_;  // by the index in their keys
 };

@@ -75,6 +75,23 @@ void AddStandardLayouts(std::vector<Layout>& layouts) {
   add("SEND_ONLY_INV", 0x17, kData, {Word("invalidate")});
 }
 
+// RC-104: a twin for each of those, in which a request has an XRCETH behind the BTH.
+void AddXrcLayouts(std::vector<Layout>& layouts) {
+  for (Layout layout : std::vector(layouts)) {
+    layout.name = "XRC_" + layout.name;
+    layout.opcode += 0xa0;
+    if (layout.role == Layout::kRequest) {
+      const Extension xrceth = Word("srqn", 24);
+      for (Field& field : layout.fields) {
+        if (field.offset >= kBthBytes) field.offset += xrceth.bytes;
+      }
+      Place(layout, kBthBytes, xrceth);
+      layout.header_bytes += xrceth.bytes;
+    }
+    layouts.push_back(layout);
+  }
+}
+
 void AddTidLayouts(std::vector<Layout>& layouts) {
   using enum Layout::Payload;
   using enum Layout::Role;
@@ -117,6 +134,7 @@ const std::vector<Layout>& Layouts() {
   static const std::vector<Layout> kAll = [] {
     std::vector<Layout> layouts;
     AddStandardLayouts(layouts);
+    AddXrcLayouts(layouts);
     AddTidLayouts(layouts);
     return layouts;
   }();

@@ -53,6 +53,7 @@ bool Application::Execute(Arguments& arguments) {
   static const Handlers kActions = {{"region", &Application::Register},
                                     {"deregister", &Application::Deregister},
                                     {"window", &Application::AllocateWindow},
+                                    {"xrc-srq", &Application::CreateXrcSrq},
                                     {"connect", &Application::Connect},
                                     {"modify", &Application::Modify},
                                     {"destroy", &Application::Destroy},
@@ -116,10 +117,24 @@ void Application::AllocateWindow(Arguments& arguments) {
   scene_.variables[arguments.Word()] = ibv_inc_rkey(Call(Message("window"))["rkey"]);
 }
 
+// The variable gets its number.
+void Application::CreateXrcSrq(Arguments& arguments) {
+  const Message created =
+      Call(Message("xrc-srq", {{"pd", arguments.Get("other_pd", 0) != 0},
+                               {"domain", arguments.Get("other_domain", 0) != 0}}));
+  scene_.xrc_srqs.push_back(scene_.variables[arguments.Word()] = created["srqn"]);
+}
+
+// A call is for the statement's XRC SRQ, or else for its QP.
+void Application::Address(Message& call, Arguments& arguments) {
+  if (const auto srqn = arguments.Find("srqn")) return call.Set("srqn", {*srqn});
+  call.Set("qpn", {scene_.ConnectionFor(arguments).qpn});
+}
+
 void Application::Connect(Arguments& arguments) {
   if (!scene_.regions.contains("m")) AddRegion("m", kDefaultRegionBytes, kAllRights, 0);
-  const Variables capacities = {{"send_wr", 32}, {"recv_wr", 32}, {"sge", 3},
-                                {"inline", 32},  {"cqe", 128},    {"srq", 0}};
+  const Variables capacities = {{"send_wr", 32}, {"recv_wr", 32}, {"sge", 3},      {"inline", 32},
+                                {"cqe", 128},    {"srq", 0},      {"xrc_send", 0}, {"xrc_recv", 0}};
   const Message created = Call(Message("create", Overridden(capacities, arguments)));
   scene_.variables["max_send_wr"] = created["send_wr"];
   scene_.variables["cqe"] = created["cqe"];
@@ -159,7 +174,9 @@ void Application::Modify(Arguments& arguments) {
 }
 
 void Application::Destroy(Arguments& arguments) {
-  Call(Message("destroy", {{"qpn", scene_.ConnectionFor(arguments).qpn}}));
+  Message call("destroy");
+  Address(call, arguments);
+  Call(call);
 }
 
 void Application::Post(Arguments& arguments) {
@@ -175,6 +192,7 @@ void Application::Post(Arguments& arguments) {
                                 arguments);
   fields.insert({{"opcode", ValueOf(kOpcodes, arguments.Word())},
                  {"flags", flags},
+                 {"remote_srqn", arguments.Get("remote_srqn", 0)},
                  {"va", kPeerAddress + arguments.Get("va", 0)},
                  {"swap", arguments.Get("swap", arguments.Get("add", 0))}});
   const bool atomic = arguments.Word() == "COMPARE_SWAP" || arguments.Word() == "FETCH_ADD";
@@ -201,7 +219,7 @@ void Application::Submit(Message call, bool receive, Arguments& arguments) {
   const uint64_t id = arguments.Get("id", connection.last_posted[receive] + 1);
   call.Set("address", addresses);
   call.Set("lkey", {arguments.Get("lkey", region.lkey)});
-  call.Set("qpn", {connection.qpn});
+  Address(call, arguments);
   call.Set("id", {id});
   if (Call(call, arguments.Get("errno", 0))["errno"] == 0) connection.last_posted[receive] = id;
 }
@@ -248,8 +266,9 @@ void Application::ExpectCompletion(Arguments& arguments) {
   const std::string& queue = arguments.statement().command;
   const bool receive = queue == "recv-cq";
   const uint64_t status = ValueOf(kStatuses, arguments.Word());
-  const auto found = Poll(Message("poll", {{"qpn", connection.qpn}, {"recv", receive}}),
-                          status != kNone, arguments);
+  Message call("poll", {{"recv", receive}});
+  Address(call, arguments);
+  const auto found = Poll(call, status != kNone, arguments);
   if (!found) return ExpectName("completion", kStatuses, status, kNone);
 
   const Message& completion = *found;
@@ -262,6 +281,10 @@ void Application::ExpectCompletion(Arguments& arguments) {
 }
 
 void Application::ExpectNoCompletions() {
+  for (const uint64_t srqn : scene_.xrc_srqs) {
+    const Message result = scene_.target.Call(Message("poll", {{"srqn", srqn}}));
+    if (result["errno"] == 0) ExpectName("receive completion", kStatuses, kNone, result["status"]);
+  }
   for (const auto& [name, connection] : scene_.connections) {
     for (const bool receive : {false, true}) {
       const Message result =

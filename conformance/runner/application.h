@@ -17,6 +17,8 @@ class Application {
   void Register(Arguments& arguments);
   void Deregister(Arguments& arguments);
   void AllocateWindow(Arguments& arguments);
+  void CreateXrcSrq(Arguments& arguments);
+  void Address(Message& call, Arguments& arguments);
   void Connect(Arguments& arguments);
   void Modify(Arguments& arguments);
   void Destroy(Arguments& arguments);

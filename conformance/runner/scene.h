@@ -60,6 +60,7 @@ class Scene {
 
   Target& target;
   Variables variables;
+  std::vector<uint64_t> xrc_srqs;
   std::map<std::string, Connection> connections;
   std::map<std::string, Region> regions;
 

@@ -12,6 +12,8 @@ namespace {
 using rvt::Operation;
 using rvt::Raw;
 
+constexpr rvt::Xrcd kDomains[] = {rvt::Xrcd{1}, rvt::Xrcd{2}};  // QPs are in the first
+
 struct OperationCodes {
   Operation operation;
   int request;
@@ -55,6 +57,8 @@ Message EngineVerbs::Serve(const Message& call) {
   const std::string& name = call.name();
   if (auto result = memory_.Serve(call)) return *result;
   if (call.Has("qpn")) return ServeQp(qps_.at(call["qpn"]), call);
+  if (call.Has("srqn")) return ServeXrcSrq(call);
+  if (name == "xrc-srq") return CreateXrcSrq(call);
   if (name == "register") return Register(call);
   if (name == "deregister") return Deregister(KeyOf(call["lkey"]));
   if (name == "create") return Create(call);
@@ -113,10 +117,44 @@ Message EngineVerbs::Create(const Message& call) {
       srq_ = engine_.CreateSrq({.max_wr = init.max_receive_wr, .max_sge = init.max_receive_sge});
     init.srq = srq_;
   }
-  qps_[Raw(init.qpn)] = {engine_.CreateQp(init), init.send_cq, init.receive_cq,
-                         init.srq != nullptr};
+  Queues& queues =
+      qps_[Raw(init.qpn)] = {nullptr, init.send_cq, init.receive_cq, init.srq != nullptr};
+  if (call["xrc_send"] || call["xrc_recv"]) {
+    init.type = rvt::QpType::kXrc;
+    init.receive_cq = nullptr;
+    init.srq = nullptr;
+  }
+  if (call["xrc_recv"]) {
+    init.xrcd = kDomains[0];
+    init.send_cq = nullptr;
+  }
+  queues.qp = engine_.CreateQp(init);
   return Message::Result(
       0, {{"qpn", Raw(init.qpn)}, {"send_wr", call["send_wr"]}, {"cqe", call["cqe"]}});
+}
+
+Message EngineVerbs::CreateXrcSrq(const Message& call) {
+  const uint32_t number = 0xabcd00 + xrc_srqs_.size();
+  rvt::Cq* cq = engine_.CreateCq(kXrcSrqCapacity);
+  xrc_srqs_[number] = {engine_.CreateSrq({.pd = static_cast<rvt::Pd>(call["pd"]),
+                                          .max_wr = kXrcSrqCapacity,
+                                          .xrcd = kDomains[call["domain"] != 0],
+                                          .number = rvt::Srqn{number},
+                                          .cq = cq}),
+                       cq};
+  return Message::Result(0, {{"srqn", number}});
+}
+
+Message EngineVerbs::ServeXrcSrq(const Message& call) {
+  const auto found = xrc_srqs_.find(call["srqn"]);
+  if (found == xrc_srqs_.end()) return Message::Result(ENOENT);
+  auto& [srq, cq] = found->second;
+  if (call.name() == "poll") return Poll(*cq);
+  if (!srq) return Message::Result(ENOENT);
+  if (call.name() == "destroy") return ResultOf(engine_.DestroySrq(*std::exchange(srq, nullptr)));
+  if (call.name() != "recv") return Message::Result(EINVAL);
+  const std::vector<rvt::Sge> sges = SgesOf(call);
+  return ResultOf(engine_.PostReceive(*srq, {call["id"], sges}));
 }
 
 Message EngineVerbs::ServeQp(Queues& queues, const Message& call) {
@@ -182,6 +220,7 @@ rvt::Status EngineVerbs::Post(rvt::Qp& qp, const Message& call) {
                            .invalidate = KeyOf(call["invalidate"]),
                            .remote_address = call["va"],
                            .rkey = KeyOf(call["rkey"]),
+                           .remote_srq = static_cast<rvt::Srqn>(call["remote_srqn"]),
                            .swap_or_add = call["swap"],
                            .compare = call["compare"]};
   for (const OperationCodes& codes : kOperations) {

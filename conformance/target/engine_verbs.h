@@ -26,6 +26,13 @@ class EngineVerbs : private rvt::Host {
     bool uses_srq = false;
   };
 
+  struct XrcSrq {
+    rvt::Srq* srq = nullptr;
+    rvt::Cq* cq = nullptr;
+  };
+
+  Message CreateXrcSrq(const Message& call);
+  Message ServeXrcSrq(const Message& call);
   Message Register(const Message& call);
   Message Deregister(rvt::Key key);
   Message Create(const Message& call);
@@ -51,6 +58,7 @@ class EngineVerbs : private rvt::Host {
   uint64_t notifications_ = 0;
   uint64_t random_ = 1;
   std::map<uint64_t, Queues> qps_;
+  std::map<uint64_t, XrcSrq> xrc_srqs_;
   uint32_t next_qpn_ = 0x100;
   rvt::Srq* srq_ = nullptr;
   tid::Context tid_;

@@ -8,11 +8,13 @@
 //   deregister  lkey
 //   window                                                    rkey, of a type 2 window
 //   create      send_wr recv_wr sge inline cqe srq            qpn send_wr cqe
+//               xrc_send xrc_recv
+//   xrc-srq     pd domain                                     srqn
 //   destroy     qpn
 //   modify      qpn state, and the attributes of a QP
 //   query       qpn                                           state draining
 //   post        qpn id opcode flags address len lkey va rkey
-//               imm swap compare invalidate access
+//               imm swap compare invalidate access remote_srqn
 //   recv        qpn id address len lkey
 //   poll        qpn recv                                      id status opcode len imm invalidated
 //   arm         qpn solicited
@@ -24,6 +26,8 @@
 //   load        address                                       value
 //   usage       (only the engine)                             references entries flows waiting
 //                                                             budget strays
+//
+// `destroy`, `recv` and `poll` also take an XRC SRQ's srqn in place of qpn.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +38,8 @@
 
 namespace softrvt::conformance {
 
-inline constexpr uint64_t kAgentVersion = 1;
+inline constexpr uint64_t kAgentVersion = 2;
+inline constexpr uint32_t kXrcSrqCapacity = 32;  // of its queue, and of its CQ
 
 // The target, or the way to it, is broken, so no case can be judged.
 struct TargetError : std::runtime_error {

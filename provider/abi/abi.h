@@ -55,7 +55,12 @@ struct Operations {
   int (*resize_cq)(ibv_cq*, int);
   int (*destroy_cq)(ibv_cq*);
 
+  ibv_xrcd* (*open_xrcd)(ibv_context*, ibv_xrcd_init_attr*);
+  int (*close_xrcd)(ibv_xrcd*);
+
   ibv_srq* (*create_srq)(ibv_pd*, ibv_srq_init_attr*);
+  ibv_srq* (*create_srq_ex)(ibv_context*, ibv_srq_init_attr_ex*);
+  int (*get_srq_num)(ibv_srq*, uint32_t*);
   int (*modify_srq)(ibv_srq*, ibv_srq_attr*, int);
   int (*query_srq)(ibv_srq*, ibv_srq_attr*);
   int (*destroy_srq)(ibv_srq*);
@@ -63,6 +68,7 @@ struct Operations {
 
   ibv_qp* (*create_qp)(ibv_pd*, ibv_qp_init_attr*);
   ibv_qp* (*create_qp_ex)(ibv_context*, ibv_qp_init_attr_ex*);
+  ibv_qp* (*open_qp)(ibv_context*, ibv_qp_open_attr*);
   int (*query_qp)(ibv_qp*, ibv_qp_attr*, int, ibv_qp_init_attr*);
   int (*modify_qp)(ibv_qp*, ibv_qp_attr*, int);
   int (*destroy_qp)(ibv_qp*);

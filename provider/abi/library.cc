@@ -70,6 +70,8 @@ void FindSlots(const Library& library, ibv_context* context,
   EXTENDED(alloc_td), EXTENDED(dealloc_td), EXTENDED(alloc_parent_domain);
   EXTENDED(alloc_null_mr), EXTENDED(advise_mr);
   EXTENDED(alloc_dm), EXTENDED(free_dm), EXTENDED(reg_dm_mr);
+  EXTENDED(open_xrcd), EXTENDED(close_xrcd), EXTENDED(open_qp);
+  EXTENDED(create_srq_ex), EXTENDED(get_srq_num);
   SLOT(reg_mr_ex) = FindRegMrEx(library, context);
   SLOT(free_context) = SlotReachedBy([&] { library.close_device(context); });
   SLOT(query_port) = SlotReachedBy([&] { library.query_port(context, 1, &port); });

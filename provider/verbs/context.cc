@@ -109,7 +109,7 @@ ibv_context* OpenDevice(ibv_device* handle, int command_fd) {
   abi::Operations operations = {};
   for (const auto add : {AddDeviceVerbs, AddDomainVerbs, AddMemoryVerbs, AddDeviceMemoryVerbs,
                          AddPagingVerbs, AddCqVerbs, AddSrqVerbs, AddQpVerbs, AddQpStateVerbs,
-                         AddPathVerbs, AddMulticastVerbs, AddPostVerbs}) {
+                         AddPathVerbs, AddMulticastVerbs, AddPostVerbs, AddXrcVerbs}) {
     add(operations);
   }
   if (layer) layer->wrap(operations);
@@ -147,6 +147,7 @@ unsigned CapabilityFlags() {
   unsigned flags =
       IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
   if (adapter.max_srq > 0 && adapter.srq_resize) flags |= IBV_DEVICE_SRQ_RESIZE;
+  if (adapter.has_xrc()) flags |= IBV_DEVICE_XRC;
   if (adapter.max_mw > 0) {  // without windows there is nothing to invalidate
     flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
   }
@@ -213,6 +214,9 @@ int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,
   }
   all.device_cap_flags_ex = all.orig_attr.device_cap_flags;
   if (adapter.on_demand_paging) all.odp_caps = PagingCapabilities();
+  if (adapter.has_xrc()) {
+    all.xrc_odp_caps = all.odp_caps.per_transport_caps.rc_odp_caps & ~IBV_ODP_SUPPORT_RECV;
+  }
   all.max_dm_size = adapter.max_dm_size;
   all.phys_port_cnt_ex = 1;
   // The caller may have been built with a shorter or a longer structure.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "provider/verbs/objects.h"
+#include "provider/verbs/xrc.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -58,9 +59,10 @@ class Lister {
   }
 
   void List(Qp& qp) {
+    if (qp.target && qp.target->handles.front() != &qp) return;
     const ibv_qp& base = qp.qp_base;
     const rvt::QpAttributes now = device_.engine().QueryQp(*qp.queue);
-    Attributes attributes = WithPd(qp.domain);
+    Attributes attributes = qp.domain ? WithPd(*qp.domain) : Attributes();
     if (now.state != rvt::QpState::kReset) attributes.Put32(RDMA_NLDEV_ATTR_PORT_INDEX, kPort);
     attributes.Put8(RDMA_NLDEV_ATTR_RES_TYPE, base.qp_type);
     attributes.Put8(RDMA_NLDEV_ATTR_RES_STATE, ToVerbs(now.state));
@@ -91,7 +93,7 @@ class Lister {
       qps.Nest(RDMA_NLDEV_ATTR_RES_QP_ENTRY, entry);
     }
     Attributes attributes = WithPd(srq.domain);
-    attributes.Put8(RDMA_NLDEV_ATTR_RES_TYPE, IBV_SRQT_BASIC);
+    attributes.Put8(RDMA_NLDEV_ATTR_RES_TYPE, srq.xrcd ? IBV_SRQT_XRC : IBV_SRQT_BASIC);
     attributes.Nest(RDMA_NLDEV_ATTR_RES_QP, qps);
     inventory_.List(device_, Listed::kSrq, srq.listed_as, attributes);
   }

@@ -55,11 +55,9 @@ void Context::OnPortEvent(PortEvent event) {
 }
 
 int Context::Admit(Kind kind) {
-  const std::pair<uint64_t, const char*> limits[kKinds] = {{adapter.max_qp, "max_qp"},
-                                                           {adapter.max_mw, "max_mw"},
-                                                           {adapter.max_mr, "max_mr"},
-                                                           {adapter.max_srq, "max_srq"},
-                                                           {adapter.max_cq, "max_cq"}};
+  const std::pair<uint64_t, const char*> limits[kKinds] = {
+      {adapter.max_qp, "max_qp"},   {adapter.max_mw, "max_mw"}, {adapter.max_mr, "max_mr"},
+      {adapter.max_srq, "max_srq"}, {adapter.max_cq, "max_cq"}, {UINT64_MAX, "for XRC domains"}};
   const auto [limit, name] = limits[static_cast<size_t>(kind)];
   if (all(kind).size() >= limit) return RefuseAtLimit(limit, name);
   return Observe(*device());

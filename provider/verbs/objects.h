@@ -40,12 +40,14 @@ struct Resource : Handle {
 };
 
 // In the order in which closing a context retires them.
-enum class Kind { kQp, kMw, kMr, kSrq, kCq };
-inline constexpr size_t kKinds = 5;
+enum class Kind { kQp, kMw, kMr, kSrq, kCq, kXrcd };
+inline constexpr size_t kKinds = 6;
 
 using Resources = std::map<uint64_t, Resource*>;  // by ordinal, so that closing replays
 
 struct Pd;
+struct Xrcd;
+struct XrcTarget;
 
 // Contexts, PDs and AHs belong to no device, so a forked child can go on using its parent's.
 struct Context final : PortObserver, Inventory::Source {
@@ -171,7 +173,7 @@ struct Cq final : ibv_cq_ex, Resource, EventTarget {
   void OnAsyncEvent(rvt::AsyncEvent event) override;
 
   rvt::Cq* queue = nullptr;
-  std::atomic<uint32_t> qps = 0;
+  std::atomic<uint32_t> qps = 0;  // and XRC SRQs
   std::optional<PdUse> parent_domain;
   EventLedger completion_events;
   EventLedger async_events;
@@ -196,6 +198,10 @@ struct Srq final : ibv_srq, Resource, EventTarget {
   uint32_t max_wr = 0;
   uint32_t max_sge = 0;
   EventLedger async_events;
+
+  Xrcd* xrcd = nullptr;  // these three only in an XRC SRQ
+  Cq* cq = nullptr;
+  rvt::Srqn number{};
 };
 
 // The requests built between ibv_wr_start and ibv_wr_complete.
@@ -214,14 +220,17 @@ struct WorkBatch {
 };
 
 struct Qp final : abi::QpBase, Resource, EventTarget {
-  explicit Qp(ibv_pd* pd) : abi::QpBase{}, domain(pd) {}
+  Qp() : abi::QpBase{} {}
   static Qp& Of(ibv_qp* qp) { return static_cast<Qp&>(*reinterpret_cast<ibv_qp_ex*>(qp)); }
   int Retire() override;
   void OnAsyncEvent(rvt::AsyncEvent event) override { async_events.Push(ToVerbs(event)); }
   rvt::Qpn qpn() const { return rvt::Qpn{qp_base.qp_num}; }
 
-  PdUse domain;
+  std::optional<PdUse> domain;  // an XRC_RECV QP has the next two instead
+  Xrcd* xrcd = nullptr;
+  XrcTarget* target = nullptr;
   rvt::Qp* queue = nullptr;
+  uint8_t responder_resources = 0;  // its share of its context's
   ibv_qp_cap capacities = {};
   bool signal_all = false;
   uint64_t operations = 0;  // that it takes, as IBV_QP_EX_WITH_* flags

@@ -16,6 +16,7 @@ void AddMemoryVerbs(abi::Operations& operations);
 void AddDeviceMemoryVerbs(abi::Operations& operations);
 void AddPagingVerbs(abi::Operations& operations);
 void AddCqVerbs(abi::Operations& operations);
+void AddXrcVerbs(abi::Operations& operations);
 void AddSrqVerbs(abi::Operations& operations);
 void AddQpVerbs(abi::Operations& operations);
 void AddQpStateVerbs(abi::Operations& operations);

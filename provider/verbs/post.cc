@@ -102,6 +102,8 @@ Translation::Translation(const Qp& qp, const ibv_send_wr& wr)
               .inline_data = IsInline(wr),
               .sges = sges.Fill(wr.sg_list, HasData(wr) ? wr.num_sge : 0)} {
   SetOperands(wr, request);
+  if (qp.qp_base.qp_type == IBV_QPT_XRC_SEND)
+    request.remote_srq = rvt::Srqn{wr.qp_type.xrc.remote_srqn};
   if (qp.qp_base.qp_type == IBV_QPT_UD) {
     const rvt::Qpn peer{wr.wr.ud.remote_qpn & 0xffffff};
     const Path& path = static_cast<const Ah*>(wr.wr.ud.ah)->path;
@@ -146,8 +148,9 @@ int CheckData(const Qp& qp, const ibv_send_wr& wr) {
       engine.CheckSend(*qp.queue, request) != rvt::Status::kOk) {
     return rvt::WcStatus::kSuccess;
   }
-  return Process::Get()->Find<Failures>()->OnSendRequest(*qp.device,
-                                                         qp.qp_base.qp_type == IBV_QPT_RC);
+  const ibv_qp_type type = qp.qp_base.qp_type;
+  return Process::Get()->Find<Failures>()->OnSendRequest(
+      *qp.device, type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND);
 }
 
 int PostSends(ibv_qp* handle, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
@@ -178,7 +181,8 @@ int BindMw(ibv_qp* handle, ibv_mw* mw, ibv_mw_bind* bind) {
   if (const int error = CheckUsable(*qp.device)) return error;
   if (!(qp.operations & IBV_QP_EX_WITH_BIND_MW) ||
       (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED)) {
-    return Refuse(EINVAL, "ibv_bind_mw: needs an RC or UC QP, and the window cannot be zero-based");
+    return Refuse(
+        EINVAL, "ibv_bind_mw: needs an RC, UC or XRC_SEND QP, and the window cannot be zero-based");
   }
   ibv_send_wr wr = {.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
@@ -196,7 +200,8 @@ uint64_t SendOperationsOf(ibv_qp_type type) {
                            IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
   constexpr uint64_t kRc = kUc | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_READ |
                            IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
-  uint64_t all = type == IBV_QPT_RC ? kRc : type == IBV_QPT_UC ? kUc : kUd;
+  if (type == IBV_QPT_XRC_RECV) return 0;
+  uint64_t all = type == IBV_QPT_UD ? kUd : type == IBV_QPT_UC ? kUc : kRc;
   if (type == IBV_QPT_RC && adapter.atomic_write && abi::HasAtomicWrite())
     all |= IBV_QP_EX_WITH_ATOMIC_WRITE;
   if (adapter.atomic_cap == topology::Atomics::kNone) {

@@ -1,6 +1,7 @@
 // Creating and destroying QPs.
 #include "provider/verbs/failable.h"
 #include "provider/verbs/post.h"
+#include "provider/verbs/xrc.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -21,21 +22,39 @@ int CheckCapacities(const ibv_qp_cap& wanted) {
   return 0;
 }
 
-int CheckQueues(const ibv_pd& pd, const ibv_qp_init_attr& init) {
-  if (!init.send_cq || !init.recv_cq) return Refuse(EINVAL, "ibv_create_qp: a CQ is missing");
-  if (init.send_cq->context != pd.context || init.recv_cq->context != pd.context ||
-      (init.srq && init.srq->context != pd.context)) {
+bool IsXrc(ibv_qp_type type) { return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV; }
+
+// As Linux does, this ignores the queues and capacities that an XRC QP has no use for.
+void DropUnusedQueues(ibv_qp_init_attr& init) {
+  if (init.srq || IsXrc(init.qp_type)) init.cap.max_recv_wr = init.cap.max_recv_sge = 0;
+  if (!IsXrc(init.qp_type)) return;
+  init.recv_cq = nullptr;
+  init.srq = nullptr;
+  if (init.qp_type == IBV_QPT_XRC_SEND) return;
+  init.send_cq = nullptr;
+  init.cap = {};
+}
+
+int CheckQueues(const ibv_context* context, const ibv_qp_init_attr& init) {
+  if ((!init.send_cq && init.qp_type != IBV_QPT_XRC_RECV) ||
+      (!init.recv_cq && !IsXrc(init.qp_type))) {
+    return Refuse(EINVAL, "ibv_create_qp: a CQ is missing");
+  }
+  const auto is_foreign = [&](const auto* queue) { return queue && queue->context != context; };
+  if (is_foreign(init.send_cq) || is_foreign(init.recv_cq) || is_foreign(init.srq)) {
     return Refuse(EINVAL, "ibv_create_qp: the PD, CQs and SRQ belong to different contexts");
   }
-  const bool inherited = Cq::Of(init.send_cq).device->inherited() ||
-                         Cq::Of(init.recv_cq).device->inherited() ||
-                         (init.srq && static_cast<Srq*>(init.srq)->device->inherited());
-  return inherited ? RefuseInherited() : 0;
+  for (ibv_cq* cq : {init.send_cq, init.recv_cq}) {
+    if (cq && Cq::Of(cq).device->inherited()) return RefuseInherited();
+  }
+  const auto* srq = static_cast<Srq*>(init.srq);
+  if (srq && srq->xrcd) return Refuse(EINVAL, "ibv_create_qp: an XRC SRQ serves only XRC QPs");
+  return srq && srq->device->inherited() ? RefuseInherited() : 0;
 }
 
 void CountUse(const ibv_qp& qp, int change) {
-  Cq::Of(qp.send_cq).qps += change;
-  Cq::Of(qp.recv_cq).qps += change;
+  if (qp.send_cq) Cq::Of(qp.send_cq).qps += change;
+  if (qp.recv_cq) Cq::Of(qp.recv_cq).qps += change;
   if (qp.srq) static_cast<Srq*>(qp.srq)->qps += change;
 }
 
@@ -44,10 +63,12 @@ int AddToEngine(Qp& qp) {
   rvt::QpInit init = {
       .type = base.qp_type == IBV_QPT_RC   ? rvt::QpType::kRc
               : base.qp_type == IBV_QPT_UC ? rvt::QpType::kUc
-                                           : rvt::QpType::kUd,
-      .pd = qp.domain.id(),
-      .send_cq = Cq::Of(base.send_cq).queue,
-      .receive_cq = Cq::Of(base.recv_cq).queue,
+              : base.qp_type == IBV_QPT_UD ? rvt::QpType::kUd
+                                           : rvt::QpType::kXrc,
+      .pd = qp.domain ? qp.domain->id() : rvt::Pd{},
+      .xrcd = qp.xrcd ? qp.xrcd->domain->id : rvt::Xrcd{},
+      .send_cq = base.send_cq ? Cq::Of(base.send_cq).queue : nullptr,
+      .receive_cq = base.recv_cq ? Cq::Of(base.recv_cq).queue : nullptr,
       .srq = base.srq ? static_cast<Srq*>(base.srq)->queue : nullptr,
       .max_send_wr = qp.capacities.max_send_wr,
       .max_receive_wr = qp.capacities.max_recv_wr,
@@ -64,17 +85,28 @@ int AddToEngine(Qp& qp) {
   if (const int error = qp.device->AllocateQpn(init.qpn)) {
     return Refuse(error, "ibv_create_qp: cannot open a port: %s", strerror(error));
   }
+  XrcTarget* target = qp.xrcd ? &qp.xrcd->domain->targets[init.qpn] : nullptr;
+  if (target) init.owner = static_cast<EventTarget*>(target);
   qp.queue = qp.device->engine().CreateQp(init);
+  if (target) qp.xrcd->Attach(qp, *target);
   base.handle = base.qp_num = rvt::Raw(init.qpn);
   qp.async_events.Open(Context::Of(base.context).async_events, &base);
   if (qp.queue) CountUse(base, 1);
   return qp.queue ? 0 : ENOMEM;
 }
 
-// Writes the capacities that it grants back to `init`.
-ibv_qp* MakeQp(ibv_pd* pd, ibv_qp_init_attr& init, std::optional<uint64_t> send_operations) {
-  if (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_UC && init.qp_type != IBV_QPT_UD) {
-    return Fail(Refuse(EOPNOTSUPP, "ibv_create_qp: only RC, UC and UD are supported"));
+// Writes the capacities that it grants back to `wanted`. An XRC_RECV QP has `xrcd` in place of
+// `pd`.
+ibv_qp* MakeQp(ibv_pd* pd, ibv_xrcd* xrcd, ibv_qp_init_attr& wanted,
+               std::optional<uint64_t> send_operations) {
+  ibv_qp_init_attr init = wanted;
+  if (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_UC && init.qp_type != IBV_QPT_UD &&
+      !IsXrc(init.qp_type)) {
+    return Fail(Refuse(EOPNOTSUPP, "ibv_create_qp: only RC, UC, UD and XRC are supported"));
+  }
+  if (IsXrc(init.qp_type) && !adapter.has_xrc()) return Fail(RefuseAsAbsent("XRC"));
+  if (init.qp_type == IBV_QPT_XRC_RECV && !xrcd) {
+    return Fail(Refuse(EINVAL, "ibv_create_qp: an XRC_RECV QP needs an XRC domain"));
   }
   if (init.qp_type == IBV_QPT_UC && !adapter.uc) return Fail(RefuseAsAbsent("UC QPs"));
   if (send_operations && !adapter.extended_qp) return Fail(RefuseAsAbsent("ibv_wr_* calls"));
@@ -82,14 +114,17 @@ ibv_qp* MakeQp(ibv_pd* pd, ibv_qp_init_attr& init, std::optional<uint64_t> send_
     return Fail(
         Refuse(EOPNOTSUPP, "ibv_create_qp_ex: this transport lacks send_ops_flags 0x%lx", missing));
   }
-  ibv_qp_cap granted = init.cap;
+  ibv_qp_cap& granted = init.cap;
   granted.max_send_sge = std::max(granted.max_send_sge, 1U);
   granted.max_recv_sge = std::max(granted.max_recv_sge, 1U);
-  if (init.srq) granted.max_recv_wr = granted.max_recv_sge = 0;
-  if (CheckCapacities(granted) != 0 || CheckQueues(*pd, init) != 0) return nullptr;
+  DropUnusedQueues(init);
+  ibv_context* context = xrcd ? xrcd->context : pd->context;
+  if (CheckCapacities(granted) != 0 || CheckQueues(context, init) != 0) return nullptr;
 
-  auto qp = std::make_unique<Qp>(pd);
-  qp->qp_base = {.context = pd->context,
+  auto qp = std::make_unique<Qp>();
+  if (pd) qp->domain.emplace(pd);
+  qp->xrcd = static_cast<Xrcd*>(xrcd);
+  qp->qp_base = {.context = context,
                  .qp_context = init.qp_context,
                  .pd = pd,
                  .send_cq = init.send_cq,
@@ -103,30 +138,36 @@ ibv_qp* MakeQp(ibv_pd* pd, ibv_qp_init_attr& init, std::optional<uint64_t> send_
   qp->operations = SendOperationsOf(init.qp_type);
   qp->signal_all = init.sq_sig_all;
   if (send_operations) AddWorkRequestCalls(*qp);
-  Qp* created = Create(pd->context, Kind::kQp, std::move(qp), AddToEngine);
+  Qp* created = Create(context, Kind::kQp, std::move(qp), AddToEngine);
   if (!created) return nullptr;
-  init.cap = granted;
+  wanted.cap = granted;
   return &created->qp_base;
 }
 
-ibv_qp* CreateQp(ibv_pd* pd, ibv_qp_init_attr* init) { return MakeQp(pd, *init, std::nullopt); }
+ibv_qp* CreateQp(ibv_pd* pd, ibv_qp_init_attr* init) {
+  return MakeQp(pd, nullptr, *init, std::nullopt);
+}
 
 ibv_qp* CreateExtendedQp(ibv_context* context, ibv_qp_init_attr_ex* init) {
-  constexpr uint32_t kKnown =
-      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  constexpr uint32_t kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+                              IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   const uint32_t mask = init->comp_mask;
   if ((mask & ~kKnown) || ((mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && init->create_flags)) {
     return Fail(
-        Refuse(EOPNOTSUPP, "ibv_create_qp_ex: XRC, TSO, RSS and create_flags are not supported"));
+        Refuse(EOPNOTSUPP, "ibv_create_qp_ex: TSO, RSS and create_flags are not supported"));
   }
-  if (!(mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context) {
-    return Fail(Refuse(EINVAL, "ibv_create_qp_ex: needs a PD of this context"));
+  const bool in_xrcd = init->qp_type == IBV_QPT_XRC_RECV && (mask & IBV_QP_INIT_ATTR_XRCD);
+  if (in_xrcd) {
+    if (CheckXrcd("ibv_create_qp_ex", context, init->xrcd) != 0) return nullptr;
+  } else if (!(mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context) {
+    return Fail(
+        Refuse(EINVAL, "ibv_create_qp_ex: needs a PD of this context, or for XRC_RECV a domain"));
   }
   ibv_qp_init_attr basic = {init->qp_context, init->send_cq, init->recv_cq,   init->srq,
                             init->cap,        init->qp_type, init->sq_sig_all};
   const bool extended = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  ibv_qp* qp =
-      MakeQp(init->pd, basic, extended ? std::optional(init->send_ops_flags) : std::nullopt);
+  ibv_qp* qp = MakeQp(in_xrcd ? nullptr : init->pd, in_xrcd ? init->xrcd : nullptr, basic,
+                      extended ? std::optional(init->send_ops_flags) : std::nullopt);
   init->cap = basic.cap;
   return qp;
 }
@@ -148,11 +189,13 @@ int DestroyQp(ibv_qp* handle) {
 }  // namespace
 
 int Qp::Retire() {
-  Context::Of(qp_base.context).responder_resources -=
-      device->engine().QueryQp(*queue).max_dest_rd_atomic;
-  device->multicast().DetachFromAll(qpn());
-  device->engine().DestroyQp(*queue);
-  device->FreeQpn(qpn());
+  Context::Of(qp_base.context).responder_resources -= responder_resources;
+  if (!xrcd || xrcd->Detach(*this)) {
+    device->multicast().DetachFromAll(qpn());
+    device->engine().DestroyQp(*queue);
+    device->FreeQpn(qpn());
+    if (xrcd) xrcd->domain->targets.erase(qpn());
+  }
   CountUse(qp_base, -1);
   async_events.WithdrawUnread();
   return 0;

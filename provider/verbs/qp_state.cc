@@ -10,6 +10,7 @@
 #include "provider/verbs/objects.h"
 #include "provider/verbs/path.h"
 #include "provider/verbs/transitions.h"
+#include "provider/verbs/xrc.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -87,7 +88,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   if (const int error = CheckTransition(qp.qp_base.qp_type, from, to, mask)) return error;
   if (const int error = CheckAttributes(given, mask)) return error;
   uint64_t& resources = Context::Of(qp.qp_base.context).responder_resources;
-  const uint64_t others = resources - next.max_dest_rd_atomic;
+  const uint64_t others = resources - qp.responder_resources;
   Apply(given, mask, next);
   if (others + next.max_dest_rd_atomic > adapter.max_res_rd_atom) {
     return Refuse(ENOMEM, "ibv_modify_qp: other QPs hold %lu of max_res_rd_atom (%lu)", others,
@@ -107,11 +108,15 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
     if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
   }
   if (const int error = ErrnoOf(device.engine().ModifyQp(*qp.queue, next))) return error;
-  resources = others + (to == IBV_QPS_RESET ? 0 : next.max_dest_rd_atomic);
+  qp.responder_resources = to == IBV_QPS_RESET ? 0 : next.max_dest_rd_atomic;
+  resources = others + qp.responder_resources;
   if (mask & IBV_QP_AV) qp.path = given.ah_attr;
   if (to == IBV_QPS_RESET) {
     qp.path = {};
     device.engine().PurgeCompletions(*qp.queue);
+  }
+  if (qp.target) {
+    for (Qp* handle : qp.target->handles) handle->path = qp.path;
   }
   device.Send();
   return 0;
@@ -120,7 +125,7 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
 int ModifyQp(ibv_qp* handle, ibv_qp_attr* attributes, int mask) {
   Qp& qp = Qp::Of(handle);
   if (const int error = CheckUsable(*qp.device)) return error;
-  const int error = Modify(qp, *attributes, mask);
+  const int error = Modify(qp, *attributes, mask & ~IgnoredAttributes(handle->qp_type));
   return error ? errno = error : 0;
 }
 

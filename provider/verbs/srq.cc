@@ -1,6 +1,7 @@
 // Shared receive queues.
 #include "provider/verbs/failable.h"
 #include "provider/verbs/post.h"
+#include "provider/verbs/xrc.h"
 
 namespace softrvt::provider::verbs {
 namespace {
@@ -11,22 +12,78 @@ int CheckSize(uint32_t max_wr) {
                 max_wr);
 }
 
-ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
+// An XRC SRQ's number is taken from among the QPNs, which no two processes share. So a request for
+// another process's SRQ cannot land in one of ours.
+int AddToEngine(Srq& srq) {
+  rvt::SrqInit init = {srq.domain.id(), srq.max_wr, srq.max_sge, static_cast<EventTarget*>(&srq)};
+  if (srq.xrcd) {
+    rvt::Qpn number{};
+    if (const int error = srq.device->AllocateQpn(number)) {
+      return Refuse(error, "ibv_create_srq_ex: cannot open a port: %s", strerror(error));
+    }
+    init.xrcd = srq.xrcd->domain->id;
+    init.number = srq.number = rvt::Srqn{rvt::Raw(number)};
+    init.cq = srq.cq->queue;
+  }
+  srq.queue = srq.device->engine().CreateSrq(init);
+  if (!srq.queue) return ENOMEM;
+  srq.async_events.Open(Context::Of(srq.context).async_events, static_cast<ibv_srq*>(&srq));
+  if (srq.xrcd) {
+    ++srq.xrcd->users;
+    ++srq.cq->qps;
+  }
+  return 0;
+}
+
+// Writes the sizes that it grants back.
+ibv_srq* MakeSrq(std::unique_ptr<Srq> srq, ibv_srq_attr& sizes) {
   if (adapter.max_srq == 0) return Fail(RefuseAsAbsent("SRQs"));
-  ibv_srq_attr& sizes = init->attr;
   if (CheckSize(sizes.max_wr) != 0) return nullptr;
   if (std::max(sizes.max_sge, 1U) > adapter.max_srq_sge) {
     return Fail(
         Refuse(EINVAL, "%u SGEs exceed max_srq_sge (%lu)", sizes.max_sge, adapter.max_srq_sge));
   }
-  return Create(pd->context, Kind::kSrq, std::make_unique<Srq>(pd), [&](Srq& srq) {
-    srq.max_wr = sizes.max_wr;
-    srq.max_sge = sizes.max_sge = std::max(sizes.max_sge, 1U);
-    srq.queue = srq.device->engine().CreateSrq(
-        {srq.domain.id(), srq.max_wr, srq.max_sge, static_cast<EventTarget*>(&srq)});
-    srq.async_events.Open(Context::Of(pd->context).async_events, static_cast<ibv_srq*>(&srq));
-    return srq.queue ? 0 : ENOMEM;
-  });
+  srq->max_wr = sizes.max_wr;
+  srq->max_sge = sizes.max_sge = std::max(sizes.max_sge, 1U);
+  ibv_context* context = srq->context;
+  return Create(context, Kind::kSrq, std::move(srq), AddToEngine);
+}
+
+ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* init) {
+  return MakeSrq(std::make_unique<Srq>(pd), init->attr);
+}
+
+ibv_srq* CreateExtendedSrq(ibv_context* context, ibv_srq_init_attr_ex* init) {
+  const uint32_t mask = init->comp_mask;
+  const ibv_srq_type type = mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
+  if (mask >= IBV_SRQ_INIT_ATTR_TM || (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC)) {
+    return Fail(Refuse(EOPNOTSUPP, "ibv_create_srq_ex: only basic and XRC SRQs are supported"));
+  }
+  if (!(mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || init->pd->context != context) {
+    return Fail(Refuse(EINVAL, "ibv_create_srq_ex: needs a PD of this context"));
+  }
+  auto srq = std::make_unique<Srq>(init->pd);
+  srq->srq_context = init->srq_context;
+  srq->pd = init->pd;
+  if (type == IBV_SRQT_XRC) {
+    if (!adapter.has_xrc()) return Fail(RefuseAsAbsent("XRC"));
+    ibv_xrcd* xrcd = mask & IBV_SRQ_INIT_ATTR_XRCD ? init->xrcd : nullptr;
+    if (CheckXrcd("ibv_create_srq_ex", context, xrcd) != 0) return nullptr;
+    if (!(mask & IBV_SRQ_INIT_ATTR_CQ) || !init->cq || init->cq->context != context) {
+      return Fail(Refuse(EINVAL, "ibv_create_srq_ex: an XRC SRQ needs a CQ of this context"));
+    }
+    srq->xrcd = static_cast<Xrcd*>(xrcd);
+    srq->cq = &Cq::Of(init->cq);
+    if (CheckUsable(*srq->cq->device) != 0) return nullptr;
+  }
+  return MakeSrq(std::move(srq), init->attr);
+}
+
+int GetSrqNumber(ibv_srq* handle, uint32_t* number) {
+  const Srq& srq = *static_cast<Srq*>(handle);
+  if (!srq.xrcd) return Refuse(EOPNOTSUPP, "ibv_get_srq_num: only an XRC SRQ has a number");
+  *number = rvt::Raw(srq.number);
+  return 0;
 }
 
 int ModifySrq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
@@ -79,12 +136,19 @@ int PostSrqReceives(ibv_srq* handle, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
 
 int Srq::Retire() {
   if (const int error = ErrnoOf(device->engine().DestroySrq(*queue))) return error;
+  if (xrcd) {
+    device->FreeQpn(rvt::Qpn{rvt::Raw(number)});
+    --xrcd->users;
+    --cq->qps;
+  }
   async_events.WithdrawUnread();
   return 0;
 }
 
 void AddSrqVerbs(abi::Operations& operations) {
   operations.create_srq = Failable<"ibv_create_srq", CreateSrq>;
+  operations.create_srq_ex = Failable<"ibv_create_srq", CreateExtendedSrq>;
+  operations.get_srq_num = Entry<GetSrqNumber>;
   operations.modify_srq = Failable<"ibv_modify_srq", ModifySrq>;
   operations.query_srq = Failable<"ibv_query_srq", QuerySrq>;
   operations.destroy_srq = Failable<"ibv_destroy_srq", DestroySrq>;

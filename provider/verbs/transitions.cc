@@ -45,15 +45,16 @@ const char* FirstAttributeIn(int mask) {
 // The table in ibv_modify_qp(3), with the optional attributes of the InfiniBand specification.
 // A path cannot migrate, or change once it is set.
 std::optional<Masks> MasksOf(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
-  const auto on_rc = [type](int mask) { return type == IBV_QPT_RC ? mask : 0; };
+  const bool is_reliable = type != IBV_QPT_UC && type != IBV_QPT_UD;
+  const auto reliable = [=](int mask) { return is_reliable ? mask & ~IgnoredAttributes(type) : 0; };
   const auto connected = [type](int mask) { return type == IBV_QPT_UD ? 0 : mask; };
   const int rights = type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
   const int port = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   const int retries =
-      on_rc(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-  const int responder = on_rc(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+      reliable(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  const int responder = reliable(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
   const int running =
-      IBV_QP_CUR_STATE | rights | on_rc(IBV_QP_MIN_RNR_TIMER) | connected(IBV_QP_PATH_MIG_STATE);
+      IBV_QP_CUR_STATE | rights | reliable(IBV_QP_MIN_RNR_TIMER) | connected(IBV_QP_PATH_MIG_STATE);
   const int path = connected(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN);
 
   if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return Masks{};
@@ -66,7 +67,7 @@ std::optional<Masks> MasksOf(ibv_qp_type type, ibv_qp_state from, ibv_qp_state t
   if (to == IBV_QPS_RTS && from == IBV_QPS_SQE) return Masks{0, IBV_QP_CUR_STATE | rights};
   if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) return Masks{0, IBV_QP_EN_SQD_ASYNC_NOTIFY};
   if (to == IBV_QPS_SQD && from == IBV_QPS_SQD) {
-    return Masks{0, IBV_QP_PKEY_INDEX | on_rc(IBV_QP_PORT) | rights | retries | responder |
+    return Masks{0, IBV_QP_PKEY_INDEX | reliable(IBV_QP_PORT) | rights | retries | responder |
                         connected(IBV_QP_PATH_MIG_STATE)};
   }
   return std::nullopt;
@@ -77,6 +78,12 @@ const char* NameOf(ibv_qp_state state) {
 }
 
 }  // namespace
+
+int IgnoredAttributes(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND) return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  if (type != IBV_QPT_XRC_RECV) return 0;
+  return IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+}
 
 int CheckTransition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
   if (mask & (IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT)) {

@@ -86,6 +86,11 @@ void SetUdAddress(ibv_qp_ex* qp, ibv_ah* ah, uint32_t qpn, uint32_t qkey) {
   if (WorkBatch::Request* request = Current(BatchOf(qp))) request->wr.wr.ud = {ah, qpn, qkey};
 }
 
+void SetXrcSrq(ibv_qp_ex* qp, uint32_t number) {
+  if (WorkBatch::Request* request = Current(BatchOf(qp)))
+    request->wr.qp_type.xrc.remote_srqn = number;
+}
+
 void Send(ibv_qp_ex* qp) { Begin(qp, IBV_WR_SEND); }
 void SendWithImmediate(ibv_qp_ex* qp, __be32 data) {
   Begin(qp, IBV_WR_SEND_WITH_IMM).imm_data = data;
@@ -199,6 +204,7 @@ void AddWorkRequestCalls(Qp& qp) {
   qp.wr_atomic_fetch_add = Step<FetchAdd>;
   if (abi::HasAtomicWrite()) qp.wr_atomic_write = Step<AtomicWrite>;
   qp.wr_set_ud_addr = Step<SetUdAddress>;
+  qp.wr_set_xrc_srqn = Step<SetXrcSrq>;
   qp.wr_set_sge = Step<SetSge>;
   qp.wr_set_sge_list = Step<SetSgeList>;
   qp.wr_set_inline_data = Step<SetInline>;

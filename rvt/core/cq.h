@@ -39,7 +39,7 @@ class Cq {
   void Forget(FreedSlots& slots);
   void Purge(Qpn qpn);  // after Forget
 
-  uint32_t users = 0;  // QPs
+  uint32_t users = 0;  // QPs and XRC SRQs
 
  private:
   Environment& environment_;

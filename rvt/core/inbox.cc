@@ -7,6 +7,21 @@
 
 namespace softrvt::rvt {
 
+Inbox::Inbox(Qp& qp) : qp_(qp), receives_(&qp.receives), cq_(qp.init.receive_cq), pd_(qp.init.pd) {}
+
+void Inbox::Select(Srq& srq) {
+  receives_ = xrc_srq_ = &srq;
+  cq_ = srq.cq;
+  pd_ = srq.pd();
+}
+
+// RC-109
+void Inbox::LoseSrq() {
+  Discard();
+  xrc_srq_ = nullptr;
+  receives_ = &qp_.receives;
+}
+
 Inbox::Outcome Inbox::Invalid(const Header& header, const char* why) const {
   qp_.env.events.Report({ProblemKind::kTransport, qp_.qpn()}, "the peer's %s at PSN %#x %s",
                         header.info().name, header.psn, why);
@@ -35,7 +50,7 @@ Inbox::Outcome Inbox::Place(const Packet& packet) {
 }
 
 bool Inbox::Invalidate(Key key) {
-  const Claimant peer{qp_.qpn(), qp_.init.pd, Holder::kIncomingWrite};
+  const Claimant peer{qp_.qpn(), pd_, Holder::kIncomingWrite};
   return qp_.memory.Invalidate(peer, key) == WcStatus::kSuccess;
 }
 
@@ -48,13 +63,13 @@ Inbox::Outcome Inbox::PlaceDatagram(const Packet& packet, const IpAddress& sourc
 }
 
 bool Inbox::TakeReceive() {
-  if (!has_receive_) has_receive_ = qp_.receives.Take(receive_);
+  if (!has_receive_) has_receive_ = receives_->Take(receive_);
   return has_receive_;
 }
 
 Inbox::Outcome Inbox::BeginSend() {
   if (!TakeReceive()) return Outcome::kNoReceive;
-  const Claimant by{qp_.qpn(), qp_.receives.pd(), Holder::kReceive, receive_.id, receive_.wr_id};
+  const Claimant by{qp_.qpn(), receives_->pd(), Holder::kReceive, receive_.id, receive_.wr_id};
   if (!buffers_.Reference(qp_.memory, by, receive_.sges, kLocalWrite)) return Outcome::kBadReceive;
   family_ = Family::kSend;
   return Outcome::kPlaced;
@@ -133,7 +148,7 @@ Cq::Entry Inbox::EntryFor(Operation operation, WcStatus status) const {
 void Inbox::Complete(const Cq::Entry& entry) {
   has_receive_ = false;
   qp_.env.events.Emit(Topic::kWork, [&](Observer& o) { o.OnRetired(entry.completion); });
-  qp_.Complete(*qp_.init.receive_cq, entry);
+  qp_.Complete(*cq_, entry);
 }
 
 void Inbox::AbandonMessage() {
@@ -149,7 +164,7 @@ void Inbox::Fail(WcStatus status) {
 }
 
 void Inbox::FlushPosted() {
-  while (qp_.init.srq == nullptr && TakeReceive()) Fail(WcStatus::kFlushed);
+  while (!qp_.shares_receives() && TakeReceive()) Fail(WcStatus::kFlushed);
 }
 
 void Inbox::Discard() {

@@ -19,13 +19,19 @@ class Inbox {
     kBadReceive,  // RC-69
   };
 
-  explicit Inbox(Qp& qp) : qp_(qp) {}
+  explicit Inbox(Qp& qp);
 
   bool in_message() const { return family_ != Family::kUnknown; }
   bool has_receive() const { return has_receive_; }
   uint32_t placed_bytes() const { return placed_; }
   bool holds(MrId mr) const { return buffers_.holds(mr) || target_.holds(mr); }
   const Receive* receive() const { return has_receive_ ? &receive_ : nullptr; }
+
+  // On XRC, each request names the SRQ that gives it a receive, a CQ and a PD (RC-105).
+  const Srq* xrc_srq() const { return xrc_srq_; }
+  Pd pd() const { return pd_; }  // that the peer's keys must be of
+  void Select(Srq& srq);
+  void LoseSrq();  // the selected one is being destroyed
 
   Outcome Place(const Packet& packet);
   Outcome PlaceDatagram(const Packet& packet, const IpAddress& source, Bytes grh);
@@ -48,6 +54,10 @@ class Inbox {
   void Complete(const Cq::Entry& entry);
 
   Qp& qp_;
+  ReceiveQueue* receives_;
+  Cq* cq_;
+  Srq* xrc_srq_ = nullptr;
+  Pd pd_;
   Family family_ = Family::kUnknown;  // of the message in progress
   bool has_receive_ = false;
   uint32_t placed_ = 0;

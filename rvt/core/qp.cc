@@ -38,16 +38,16 @@ Qp::Qp(Environment& environment, Memory& device_memory, QpHome& home, const QpIn
       home_(home),
       ordinal_(ordinal),
       own_receives_(env, init.qpn, init.pd, init.max_receive_wr, init.max_receive_sge) {
-  ++init.send_cq->users;
-  ++init.receive_cq->users;
+  if (init.send_cq != nullptr) ++init.send_cq->users;
+  if (init.receive_cq != nullptr) ++init.receive_cq->users;
   if (init.srq != nullptr) ++init.srq->users;
   env.events.Emit(Topic::kQps, [&](Observer& o) { o.OnQpCreated(init); });
 }
 
 Qp::~Qp() {
   Reset();
-  --init.send_cq->users;
-  --init.receive_cq->users;
+  if (init.send_cq != nullptr) --init.send_cq->users;
+  if (init.receive_cq != nullptr) --init.receive_cq->users;
   if (init.srq != nullptr) --init.srq->users;
   env.events.Emit(Topic::kQps, [&](Observer& o) { o.OnQpDestroyed(qpn()); });
 }
@@ -173,7 +173,7 @@ void Qp::EnterError(WcStatus send_status, WcStatus receive_status) {
 }
 
 void Qp::FailSends(WcStatus status) {
-  if (init.type == QpType::kRc) return EnterError(status, WcStatus::kFlushed);
+  if (IsReliable(init.type)) return EnterError(status, WcStatus::kFlushed);
   attributes.draining = false;
   SetState(QpState::kSqe);
   sends.Flush(status);
@@ -212,8 +212,7 @@ Status Qp::PostSend(const SendRequest& request) {
 }
 
 Status Qp::PostReceive(const ReceiveRequest& request) {
-  if (init.srq != nullptr)
-    return env.events.Refuse(qpn(), "this QP takes its receives from an SRQ");
+  if (shares_receives()) return env.events.Refuse(qpn(), "this QP takes its receives from an SRQ");
   if (state() == QpState::kReset) return env.events.Refuse(qpn(), "a receive was posted in RESET");
   if (const Status status = receives.Check(request); status != Status::kOk) return status;
   receives.Post(request, init.receive_cq->NextWorkId());
@@ -238,12 +237,14 @@ void Qp::Complete(Cq& cq, const Cq::Entry& entry) {
   if (!cq.Push(entry) && state() != QpState::kError) home_.overrun_qps.push_back(qpn());
 }
 
-bool Qp::ReferenceForPeer(Holder holder, const Reth& range, MrRef& reference, bool duplicate) {
+bool Qp::ReferenceForPeer(Holder holder, const Reth& range, MrRef& reference, bool duplicate,
+                          std::optional<Pd> pd) {
   const Access needed = holder == Holder::kIncomingRead     ? kRemoteRead
                         : holder == Holder::kIncomingAtomic ? kRemoteAtomic
                                                             : kRemoteWrite;
-  return memory.Reference({.qpn = qpn(), .pd = init.pd, .holder = holder, .duplicate = duplicate},
-                          {range.address, range.length, range.rkey}, needed, reference);
+  return memory.Reference(
+      {.qpn = qpn(), .pd = pd.value_or(inbox.pd()), .holder = holder, .duplicate = duplicate},
+      {range.address, range.length, range.rkey}, needed, reference);
 }
 
 PacketTag Qp::TagData(PacketKind kind, uint64_t work_ordinal, uint32_t offset, bool last,

@@ -13,6 +13,7 @@ namespace softrvt::rvt {
 class QpHome {
  public:
   virtual std::unique_ptr<Service> NewService(Qp& qp) = 0;
+  virtual Srq* FindSrq(Xrcd xrcd, Srqn number) = 0;
 
   IntrusiveList<Qp> ready;  // QPs that may have a packet to send
   Outbox outbox;
@@ -33,6 +34,7 @@ class Qp : public ListNode {
   QpState state() const { return attributes.state; }
   uint32_t ordinal() const { return ordinal_; }
   bool takes_packets() const { return state() >= QpState::kRtr && state() != QpState::kError; }
+  bool shares_receives() const { return init.srq != nullptr || init.type == QpType::kXrc; }
   Service& service() { return *service_; }  // while it takes packets
 
   // Verbs
@@ -52,7 +54,10 @@ class Qp : public ListNode {
   void NoteFirstRequest();
   void Complete(Cq& cq, const Cq::Entry& entry);
   void OnSendsDrained();
-  bool ReferenceForPeer(Holder holder, const Reth& range, MrRef& reference, bool duplicate = false);
+  Srq* FindSrq(Srqn number) const { return home_.FindSrq(init.xrcd, number); }
+  // The key must be of `pd`, or by default of the PD of the request in progress.
+  bool ReferenceForPeer(Holder holder, const Reth& range, MrRef& reference, bool duplicate = false,
+                        std::optional<Pd> pd = std::nullopt);
   PacketWriter PartingWriter() { return PacketWriter(env, home_.outbox); }
 
   PacketTag TagRequest(PacketKind kind, SendQueue::Index wqe, uint32_t offset, bool last,
@@ -62,7 +67,7 @@ class Qp : public ListNode {
   PacketTag TagControl(PacketKind kind, bool retransmission = false);
 
   // These stop the service, so it must return at once. The status goes to the oldest send, or to
-  // the receive in use. A failed send takes an RC QP to ERR, and any other to SQE.
+  // the receive in use. A failed send takes a reliable QP to ERR, and any other to SQE.
   [[gnu::cold]] void FailSends(WcStatus status);
   [[gnu::cold]] void FailReceives(WcStatus status);
 

@@ -43,6 +43,9 @@ class Srq final : public ReceiveQueue {
  public:
   Srq(Environment& environment, uint32_t id, const SrqInit& init)
       : ReceiveQueue(environment, Qpn{}, init.pd, init.max_wr, init.max_sge),
+        xrcd(init.xrcd),
+        number(init.number),
+        cq(init.cq),
         id_(id),
         owner_(init.owner) {}
 
@@ -54,6 +57,9 @@ class Srq final : public ReceiveQueue {
   Status Arm(uint32_t limit);
 
   uint32_t users = 0;  // QPs
+  const Xrcd xrcd;     // these three as in SrqInit
+  const Srqn number;
+  Cq* const cq;
 
  private:
   const uint32_t id_;

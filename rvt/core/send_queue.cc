@@ -11,7 +11,7 @@ namespace {
 bool Supports(QpType type, Operation operation) {
   if (operation == Operation::kSend || operation == Operation::kSendWithImmediate) return true;
   if (type == QpType::kUc) return IsWrite(operation) || IsLocal(operation);
-  return type == QpType::kRc && operation < Operation::kReceive;
+  return IsReliable(type) && operation < Operation::kReceive;
 }
 
 bool IsInline(const SendRequest& request) {
@@ -98,6 +98,7 @@ Status SendQueue::Check(const SendRequest& request, uint64_t length) const {
     return qp_.env.events.Refuse(qp_.qpn(), format, Name(request.operation), values...);
   };
   const QpInit& init = qp_.init;
+  if (init.send_cq == nullptr) return refuse("%s posted to an XRC QP that only receives");
   if (qp_.state() < QpState::kRts) return refuse("%s posted in %s, before RTS", Name(qp_.state()));
   if (!Supports(init.type, request.operation))
     return refuse("%s posted to a %s QP", Name(init.type));
@@ -190,7 +191,7 @@ Claimant SendQueue::ClaimantOf(const Wqe& wqe) const {
 void SendQueue::InjectFailure(Wqe& wqe) {
   const WcStatus status = wqe.request.fail_with;
   const bool shows_rkey = !IsSend(wqe.operation()) && !IsLocal(wqe.operation()) && wqe.length > 0;
-  if (status == WcStatus::kRemoteAccess && shows_rkey && qp_.init.type == QpType::kRc) {
+  if (status == WcStatus::kRemoteAccess && shows_rkey && IsReliable(qp_.init.type)) {
     wqe.request.rkey = Key{};
     return;
   }
@@ -320,7 +321,7 @@ void SendQueue::Discard() {
     qp_.env.events.Emit(Topic::kWork,
                         [&](Observer& o) { o.OnDiscarded(qp_.qpn(), wqes_.front().id); });
   }
-  qp_.init.send_cq->Forget(freed_);
+  if (qp_.init.send_cq != nullptr) qp_.init.send_cq->Forget(freed_);
   s_tail_ = freed_.count = wqes_.limit();
 }
 

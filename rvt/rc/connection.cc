@@ -13,6 +13,7 @@ Connection::Connection(Qp& owner, std::shared_ptr<Window> to_peer,
       requester(*this),
       responder(*this),
       extension(device_extension != nullptr ? device_extension->Attach(*this) : nullptr),
+      transport_(qp.init.type == QpType::kXrc ? Transport::kXrc : Transport::kRc),
       shows_opfn_bit_(extension != nullptr && extension->ShowsOpfnBit()) {}
 
 Reception Connection::Receive(const Packet& packet, const IncomingPacket&, bool first_of_batch) {
@@ -22,6 +23,8 @@ Reception Connection::Receive(const Packet& packet, const IncomingPacket&, bool 
     extension->OnOpfnBit();
   if (header.info().family == Family::kResponse) {
     requester.Receive(packet);
+  } else if (transport_ == Transport::kXrc && qp.init.xrcd == Xrcd{}) {
+    return DropCause::kWrongTransport;  // RC-108
   } else {
     responder.Receive(packet, first_of_batch);
   }

@@ -6,7 +6,7 @@
 
 namespace softrvt::rvt {
 
-// The reliable-connection service of one QP: a requester, a responder, and perhaps an extension.
+// The service of one RC or XRC QP: a requester, a responder, and perhaps an extension.
 class Connection final : public Service {
  public:
   Connection(Qp& owner, std::shared_ptr<Window> to_peer, std::shared_ptr<Window> from_peer,
@@ -23,8 +23,10 @@ class Connection final : public Service {
   std::string DescribeWait() const override;
 
   Header NewHeader(Psn psn) const {
-    return {
-        .opfn = shows_opfn_bit_, .destination = qp.attributes.destination_qpn, .psn = psn.wire()};
+    return {.transport = transport_,
+            .opfn = shows_opfn_bit_,
+            .destination = qp.attributes.destination_qpn,
+            .psn = psn.wire()};
   }
   void Send(PacketWriter& writer, const PacketTag& tag) const {
     writer.Finish(qp.attributes.route, tag);
@@ -40,6 +42,7 @@ class Connection final : public Service {
   const std::unique_ptr<QpExtension> extension;
 
  private:
+  const Transport transport_;
   const bool shows_opfn_bit_;
   bool has_seen_opfn_bit_ = false;
 };

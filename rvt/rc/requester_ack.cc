@@ -291,7 +291,8 @@ void Requester::FailWithNak(uint8_t syndrome) {
     case NakCode::kInvalidRequest:
       return FailWith(WcStatus::kRemoteInvalidRequest,
                       "the peer found it invalid: its QP's access flags or max_dest_rd_atomic, a "
-                      "receive that is too short, a misaligned atomic, or another path_mtu");
+                      "receive that is too short, a misaligned atomic, another path_mtu, or on XRC "
+                      "an SRQ outside its domain");
     case NakCode::kAccess:
       return FailWith(WcStatus::kRemoteAccess, "the peer refused its rkey, range or access right");
     default:

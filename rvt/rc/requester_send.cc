@@ -239,6 +239,7 @@ bool Requester::BuildRun(PacketWriter& writer, const Request& request) {
   const Wqe& wqe = qp_.sends[request.wqe];
   const bool send = IsSend(wqe.operation());
   Header header = connection_.NewHeader(s_psn_);
+  header.set_srq(wqe.request.remote_srq);
   header.opcode = send ? Opcode::kSendMiddle : Opcode::kWriteMiddle;
   PacketRun run(writer, qp_.attributes.route, writer.Begin(header, request.bytes_per_psn),
                 burst_end_ - 1 - s_psn_);
@@ -257,6 +258,7 @@ bool Requester::BuildRun(PacketWriter& writer, const Request& request) {
 bool Requester::BuildPacket(PacketWriter& writer, const Request& request) {
   if (request.kind == Kind::kMessage) {
     Header header = connection_.NewHeader(s_psn_);
+    header.set_srq(qp_.sends[request.wqe].request.remote_srq);
     header.ack_request = s_psn_ + 1 == burst_end_;
     return BuildMessagePacket(writer, qp_, request.wqe, request.BytesBefore(s_psn_), header,
                               /*retransmission=*/s_psn_ < unsent_psn_);
@@ -272,6 +274,7 @@ bool Requester::BuildPacket(PacketWriter& writer, const Request& request) {
 void Requester::BuildReadOrAtomic(PacketWriter& writer, const Request& request) {
   const Wqe& wqe = qp_.sends[request.wqe];
   Header header = connection_.NewHeader(s_psn_);
+  header.set_srq(wqe.request.remote_srq);
   header.ack_request = true;
   header.reth = RethFrom(wqe, request, s_psn_);
   header.swap_or_add = wqe.request.swap_or_add;

@@ -48,6 +48,7 @@ class Responder {
   };
 
   // responder_receive.cc
+  bool SelectSrq(const Header& header);  // or fails the QP
   void OnMessage(const Packet& packet, bool first_of_batch);
   bool CheckResources(const char* name);  // for a READ or an atomic
   void OnRead(const Header& header);

@@ -39,6 +39,7 @@ void Responder::Receive(const Packet& request, bool first_of_batch) {
   const Psn psn = Unwrap(header.psn);
   const Order order = Classify(psn);
   if (order == Order::kExpected) {
+    if (header.transport == Transport::kXrc && !SelectSrq(header)) return;
     if (family == Family::kRead) return OnRead(header);
     if (family == Family::kAtomic) return OnAtomic(request);
     OnMessage(request, first_of_batch);
@@ -48,6 +49,25 @@ void Responder::Receive(const Packet& request, bool first_of_batch) {
     qp_.Note(Mark::kDuplicateData);
     if (header.ack_request) OnDuplicateMessage(psn);
   }
+}
+
+// RC-105, RC-106
+bool Responder::SelectSrq(const Header& header) {
+  Srq* srq = qp_.FindSrq(header.srq());
+  if (srq == nullptr) {
+    qp_.env.events.Report(
+        {ProblemKind::kUnknownSrq, qp_.qpn()},
+        "the peer's %s at PSN %#x is for SRQ %#x, which is not in the QP's XRC domain",
+        header.info().name, header.psn, Raw(header.srq()));
+    Refuse(NakCode::kInvalidRequest);
+    return false;
+  }
+  if (qp_.inbox.in_message() && srq != qp_.inbox.xrc_srq()) {
+    RefuseAsInvalid(header.info().name, "names another SRQ in the middle of a message");
+    return false;
+  }
+  qp_.inbox.Select(*srq);
+  return true;
 }
 
 void Responder::Consume(uint32_t psns, bool ends_message) {
@@ -186,9 +206,15 @@ void Responder::OnDuplicateRead(Psn psn, const Header& header) {
   const std::optional<AckQueue::Index> index = ack_queue_.FindPrevEntry(psn);
   if (!index) return;
   AckEntry& entry = ack_queue_[*index];
+  std::optional<Pd> pd;
+  if (header.transport == Transport::kXrc) {  // RC-107
+    const Srq* srq = qp_.FindSrq(header.srq());
+    if (srq == nullptr) return;
+    pd = srq->pd();
+  }
   if (entry.kind != AckEntry::Kind::kRead || psn > entry.lpsn ||
       (psn - entry.psn) * qp_.attributes.mtu + header.reth.length != entry.length ||
-      !qp_.ReferenceForPeer(Holder::kIncomingRead, header.reth, entry.mr, /*duplicate=*/true)) {
+      !qp_.ReferenceForPeer(Holder::kIncomingRead, header.reth, entry.mr, /*duplicate=*/true, pd)) {
     return;
   }
   qp_.Note(Mark::kReadReplayed);

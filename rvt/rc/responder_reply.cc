@@ -10,7 +10,7 @@ constexpr size_t kMaxPromptAcks = 16;
 
 // RC-42
 Aeth Responder::CurrentAeth() const {
-  const bool shared = qp_.init.srq != nullptr;
+  const bool shared = qp_.shares_receives();
   return {shared ? Aeth::kNoCreditInformation : CreditCode(qp_.receives.size()), r_msn_.wire()};
 }
 

@@ -67,6 +67,7 @@ constexpr uint32_t kCredits[] = {
 bool IsKnown(Transport transport, Opcode opcode) {
   switch (transport) {
     case Transport::kRc:
+    case Transport::kXrc:
       return kOpcodes[Raw(opcode)].family != Family::kUnknown;
     case Transport::kUc:
       return opcode <= Opcode::kWriteOnlyWithImmediate;
@@ -80,7 +81,8 @@ bool IsKnown(Transport transport, Opcode opcode) {
 
 size_t SizeOf(const Header& header) {
   if (header.transport == Transport::kVendor) return kBthBytes;
-  return kBthBytes + 8 * (header.transport == Transport::kUd) + header.info().extension_bytes;
+  return kBthBytes + 8 * (header.transport == Transport::kUd) + 4 * header.has_xrceth() +
+         header.info().extension_bytes;
 }
 
 void LoadExtensionHeaders(const uint8_t* from, Header& header) {
@@ -90,6 +92,8 @@ void LoadExtensionHeaders(const uint8_t* from, Header& header) {
     header.qkey = Load32(take(4));
     header.without_grh = *from & 0x80;
     header.source = Qpn{Load32(take(4)) & kMask24};
+  } else if (header.has_xrceth()) {
+    header.set_srq(Srqn{Load32(take(4)) & kMask24});
   }
   if (has.reth) header.reth = Reth::Load(take(16));
   if (has.atomic_eth) {
@@ -109,6 +113,8 @@ void StoreExtensionHeaders(const Header& header, uint8_t* to) {
   if (header.transport == Transport::kUd) {
     Store32(take(4), header.qkey);
     Store32(take(4), uint32_t{header.without_grh} << 31 | Raw(header.source));
+  } else if (header.has_xrceth()) {
+    Store32(take(4), Raw(header.srq()));
   }
   if (has.reth) header.reth.Store(take(16));
   if (has.atomic_eth) {

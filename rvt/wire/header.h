@@ -14,7 +14,7 @@ inline constexpr uint16_t kDefaultPkey = 0xffff;
 inline constexpr uint32_t kMask24 = 0xffffff;
 
 // The top three bits of an opcode.
-enum class Transport : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60, kVendor = 0xe0 };
+enum class Transport : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60, kXrc = 0xa0, kVendor = 0xe0 };
 
 // The other five, for the standard transports.
 enum class Opcode : uint8_t {
@@ -112,7 +112,7 @@ struct Header {
   uint32_t psn = 0;  // 24 bits; 31 with a vendor opcode
 
   uint32_t immediate = 0;  // ImmDt or IETH
-  uint32_t qkey = 0;       // DETH, on UD
+  uint32_t qkey = 0;       // DETH, on UD; or the XRCETH, which has the same place
   Qpn source{};
   Reth reth;  // an AtomicETH uses its address and key
   uint64_t swap_or_add = 0;
@@ -121,6 +121,11 @@ struct Header {
   uint64_t original = 0;  // AtomicAckETH
 
   const OpcodeInfo& info() const { return kOpcodes[Raw(opcode)]; }  // not for vendor opcodes
+  bool has_xrceth() const {
+    return transport == Transport::kXrc && info().family != Family::kResponse;
+  }
+  Srqn srq() const { return Srqn{qkey & kMask24}; }
+  void set_srq(Srqn srq) { qkey = Raw(srq); }
   friend bool operator==(const Header&, const Header&) = default;
 };
 

@@ -105,6 +105,7 @@ void Ledger::AddEnds(const Scenario& scenario, const PairSpec& pair, const PairS
     end.receive_queue = pair.srq ? &receive_queues_[{end.host, rvt::Raw(pair.type)}]
                                  : &receive_queues_[{index, -1}];
     end.receive_queue->shared = pair.srq;
+    end.receive_queue->xrc = pair.type == rvt::QpType::kXrc;
     ++end.receive_queue->qps;
     end.target.role = Region::Role::kTarget;
     end.target.owner = &end;

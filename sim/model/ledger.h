@@ -65,6 +65,7 @@ struct Request : Posting {
 // A QP's own receive queue, or an SRQ.
 struct ReceiveQueue {
   bool shared = false;
+  bool xrc = false;
   uint32_t largest_message = 0;
   size_t total = 0;
   size_t posted = 0;
@@ -130,7 +131,7 @@ struct End {
   bool upset = false;   // the user did something that may fail it
   bool failed = false;  // a request ended with an error other than a flush
 
-  bool reliable() const { return pair->type == rvt::QpType::kRc; }
+  bool reliable() const { return IsReliable(pair->type); }
   bool has_left() const { return in_error || closed; }
   std::string Describe() const;  // "q1.from"
 };

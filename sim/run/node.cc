@@ -43,7 +43,9 @@ rvt::Srq& Node::SrqFor(ReceiveQueue& queue) {
     if (owner == &queue) return *srq;
   }
   const uint32_t capacity = queue.total + 1;
-  return *srqs_.emplace_back(&queue, engine_.CreateSrq({kPd, capacity, kMaxSges, &queue})).second;
+  rvt::SrqInit init{kPd, capacity, kMaxSges, &queue};
+  if (queue.xrc) init = {kPd, capacity, kMaxSges, &queue, kXrcd, XrcSrqOf(index_), cq_};
+  return *srqs_.emplace_back(&queue, engine_.CreateSrq(init)).second;
 }
 
 void Node::ArmCq(rvt::Notify when) {

@@ -10,6 +10,9 @@ namespace softrvt::sim {
 
 rvt::Endpoint EndpointOf(net::HostIndex host);
 
+inline constexpr rvt::Xrcd kXrcd{1};
+constexpr rvt::Srqn XrcSrqOf(net::HostIndex host) { return rvt::Srqn(0xabcd00 + host); }
+
 class Node final : public rvt::Host {
  public:
   Node(const Scenario& scenario, net::HostIndex index, rvt::Mutant mutant, Ledger& ledger,

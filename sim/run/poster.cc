@@ -90,7 +90,8 @@ void PostRequest(Ledger& ledger, Node& node, rvt::Qp& qp, Request& request) {
                         .fenced = work.fenced,
                         .inline_data = work.inline_data,
                         .sges = request.buffer.sges,
-                        .immediate = request.immediate().value_or(0)};
+                        .immediate = request.immediate().value_or(0),
+                        .remote_srq = XrcSrqOf(end.peer->host)};
   const rvt::UdDestination destination{RouteOf(end), end.peer->qpn, kQkey};
   if (end.pair->type == rvt::QpType::kUd) send.destination = &destination;
   rvt::WindowBinding binding;

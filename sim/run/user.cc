@@ -34,12 +34,15 @@ void User::Prepare() {
     for (const End* end = &end_; end; end = end->heir) {
       receives = std::max(receives, end->incoming.size());
     }
+    rvt::Srq* srq = pair.srq ? &node_.SrqFor(*end_.receive_queue) : nullptr;
+    const bool xrc = pair.type == rvt::QpType::kXrc;
     qp_ = engine.CreateQp({.qpn = end_.qpn,
                            .type = pair.type,
                            .pd = kPd,
+                           .xrcd = xrc ? kXrcd : rvt::Xrcd{},
                            .send_cq = &node_.cq(),
-                           .receive_cq = &node_.cq(),
-                           .srq = pair.srq ? &node_.SrqFor(*end_.receive_queue) : nullptr,
+                           .receive_cq = xrc ? nullptr : &node_.cq(),
+                           .srq = xrc ? nullptr : srq,
                            .max_send_wr = pair.send_queue,
                            .max_receive_wr = static_cast<uint32_t>(receives),
                            .max_send_sge = kMaxSges,

@@ -200,7 +200,7 @@ std::vector<Field> FieldsOf(tid::Config& tid) {
 
 std::vector<Field> FieldsOf(PairSpec& pair) {
   return {Label("name", pair.name),
-          Choice("type", pair.type, {"rc", "uc", "ud"}),
+          Choice("type", pair.type, {"rc", "uc", "ud", "xrc"}),
           Label("from", pair.from),
           Label("to", pair.to),
           PacketSize("mtu", pair.mtu),

@@ -63,8 +63,11 @@ Verdict Check(const Scenario& scenario, const PairSpec& pair, const PairIndex& p
   if (Verdict verdict = CheckHostName(scenario, "from", pair.from)) return verdict;
   if (Verdict verdict = CheckHostName(scenario, "to", pair.to)) return verdict;
   if (pair.cm && pair.type == QpType::kUc) return Complaint{"cm", "false on UC"};
+  if (pair.type == QpType::kXrc && pair.cm) return Complaint{"cm", "false on XRC"};
+  if (pair.type == QpType::kXrc && !pair.srq) return Complaint{"srq", "true on XRC"};
   if (pair.reject && !pair.cm) return Complaint{"reject", "false without cm"};
-  if (pair.peer_mtu && pair.type != QpType::kRc) return Complaint{"peer_mtu", "same, but on RC"};
+  if (pair.peer_mtu && !IsReliable(pair.type))
+    return Complaint{"peer_mtu", "same, but on RC and XRC"};
   if (pair.cm && pair.AttributesOf(Side::kFrom) != pair.AttributesOf(Side::kTo)) {
     return Complaint{"cm", "false for ends whose attributes differ"};
   }
@@ -111,11 +114,11 @@ Verdict CheckDefect(const PairSpec& pair, const WorkSpec& work) {
     case Defect::kNone:
       return std::nullopt;
     case Defect::kBadLkey:
-      if (pair.type == QpType::kRc && !work.is_local() && work.operation != kAtomicWrite &&
+      if (IsReliable(pair.type) && !work.is_local() && work.operation != kAtomicWrite &&
           !work.inline_data && work.length() > 0) {
         return std::nullopt;
       }
-      return Complaint{"defect", "bad-lkey only on an RC request with a registered buffer"};
+      return Complaint{"defect", "bad-lkey only on an RC or XRC request with a registered buffer"};
     case Defect::kMisaligned:
       if (work.is_atomic() && work.window == 0) return std::nullopt;
       return Complaint{"defect", "misaligned only on an atomic with no window"};

@@ -47,6 +47,7 @@ class Generator {
     if (random_.Chance(0.3)) scenario_.recovery = rvt::Recovery::kAdaptive;
     if (random_.Chance(0.05)) AddOutage();
     if (random_.Chance(0.01)) AddFailedCompletion();
+    if (random_.Chance(0.4)) ChangeToXrc();
     return std::move(scenario_);
   }
 
@@ -144,6 +145,17 @@ class Generator {
     pair.srq = random_.Chance(0.2);
     ChooseAttributes(pair);
     scenario_.pairs.push_back(pair);
+  }
+
+  // XRC can do whatever RC does with an SRQ, but for the CM's handshake.
+  void ChangeToXrc() {
+    const auto fits = [](const PairSpec& pair) { return pair.type == QpType::kRc && pair.srq; };
+    for (const PairSpec& pair : scenario_.pairs) {
+      if (fits(pair) && pair.cm) return;
+    }
+    for (PairSpec& pair : scenario_.pairs) {
+      if (fits(pair)) pair.type = QpType::kXrc;
+    }
   }
 
   void AddHeir() {

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "sim/report/report.h"
 
 namespace softrvt::sim {
@@ -25,6 +27,14 @@ TEST_P(SweepTest, HoldsEveryInvariantAndReachesEveryPath) {
   for (int mark = 0; mark < rvt::kMarks; ++mark) {
     EXPECT_GT(result.seeds_reaching[mark], 0) << Name(static_cast<rvt::Mark>(mark));
   }
+}
+
+TEST(Random, UsesXrc) {
+  int seeds = 0;
+  for (uint64_t seed = 1; seed <= 500; ++seed) {
+    seeds += std::ranges::count(RandomScenario(seed).pairs, rvt::QpType::kXrc, &PairSpec::type) > 0;
+  }
+  EXPECT_GE(seeds, 25);
 }
 
 INSTANTIATE_TEST_SUITE_P(Random, SweepTest, testing::Range(uint64_t{0}, kParts));

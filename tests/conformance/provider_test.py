@@ -10,3 +10,4 @@ def test_provider_behaves_as_the_engine_does(two_hosts):
     results = conform(peer, agent, timeout=280)
     assert not results.failed | results.differs
     assert "tid/write-sink/whole-write" in results.passed
+    assert "rc/xrc/receive-comes-from-the-named-srq" in results.passed

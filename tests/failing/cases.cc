@@ -1,5 +1,6 @@
 // What a program sees of `fail` rules. rules_test.py runs each case with the rules that it needs.
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
 
@@ -48,6 +49,7 @@ class EveryCall : public Verbs {
   void SetUpObjects();
   void UseDomainsAndSpecialMemory();
   void UseMulticast();
+  void UseXrc();
   void PostAndPoll();
   void TearDownObjects();
   void UseTheConnectionManager();
@@ -128,6 +130,21 @@ void EveryCall::UseMulticast() {
   const ibv_gid group = {.raw = {0xff, 0x0e}};
   TWICE(ibv_attach_mcast, qp, &group, 0);
   TWICE(ibv_detach_mcast, qp, &group, 0);
+}
+
+void EveryCall::UseXrc() {
+  ibv_xrcd_init_attr no_file = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  ibv_xrcd* domain = TWICE(ibv_open_xrcd, context, &no_file);
+  TWICE(ibv_close_xrcd, domain);
+  domain = ibv_open_xrcd(context, &no_file);
+  ibv_qp_init_attr_ex init = {
+      .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
+  ibv_qp_open_attr wanted = {
+      .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+      .qp_num = ibv_create_qp_ex(context, &init)->qp_num,
+      .xrcd = domain,
+      .qp_type = IBV_QPT_XRC_RECV};
+  TWICE(ibv_open_qp, context, &wanted);
 }
 
 // Each queue has one slot.
@@ -229,6 +246,7 @@ TEST_F(EveryCall, FailsOnceAndLeavesNoTrace) {
   SetUpObjects();
   UseDomainsAndSpecialMemory();
   UseMulticast();
+  UseXrc();
   PostAndPoll();
   TearDownObjects();
   UseTheConnectionManager();

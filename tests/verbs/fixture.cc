@@ -12,6 +12,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 Clock::time_point EndOfPatience() { return Clock::now() + std::chrono::milliseconds(kPatienceMs); }
 
+bool IsReliable(ibv_qp_type type) { return type != IBV_QPT_UC && type != IBV_QPT_UD; }
+
 }  // namespace
 
 bool IsReadable(int fd, int wait_ms) {
@@ -98,7 +100,7 @@ ibv_qp_attr Verbs::PathAttributes(uint32_t peer_qpn) {
 int Verbs::RtrMask(ibv_qp_type type) {
   const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
   const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  return IBV_QP_STATE | (type != IBV_QPT_UD ? path : 0) | (type == IBV_QPT_RC ? responder : 0);
+  return IBV_QP_STATE | (type != IBV_QPT_UD ? path : 0) | (IsReliable(type) ? responder : 0);
 }
 
 void Verbs::Connect(ibv_qp* qp, uint32_t peer_qpn) {
@@ -109,7 +111,7 @@ void Verbs::Connect(ibv_qp* qp, uint32_t peer_qpn) {
   const int retries =
       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   ASSERT_EQ(ibv_modify_qp(qp, &attributes,
-                          IBV_QP_STATE | IBV_QP_SQ_PSN | (qp->qp_type == IBV_QPT_RC ? retries : 0)),
+                          IBV_QP_STATE | IBV_QP_SQ_PSN | (IsReliable(qp->qp_type) ? retries : 0)),
             0);
 }
 

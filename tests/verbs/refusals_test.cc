@@ -77,11 +77,11 @@ TEST_F(Refusals, ObjectsInUse) {
 }
 
 TEST_F(Refusals, WhatIsNotBuiltIsNotAdvertised) {
-  EXPECT_FALSE(device.device_cap_flags & (IBV_DEVICE_XRC | IBV_DEVICE_AUTO_PATH_MIG));
+  EXPECT_FALSE(device.device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG);
 
   EXPECT_EQ(ErrnoIfNull(NewQp(QpInit(IBV_QPT_RAW_PACKET))), EOPNOTSUPP);
-  ibv_xrcd_init_attr xrcd = {};
-  EXPECT_EQ(ErrnoIfNull(ibv_open_xrcd(context, &xrcd)), EOPNOTSUPP);
+  ibv_srq_init_attr_ex tags = {.comp_mask = IBV_SRQ_INIT_ATTR_TYPE, .srq_type = IBV_SRQT_TM};
+  EXPECT_EQ(ErrnoIfNull(ibv_create_srq_ex(context, &tags)), EOPNOTSUPP);
   ibv_cq_init_attr_ex cq = {.cqe = 1, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG};
   EXPECT_EQ(ErrnoIfNull(ibv_create_cq_ex(context, &cq)), EOPNOTSUPP);
 }

@@ -54,6 +54,44 @@ def test_only_connectx_has_special_memory(host, profile):
         assert complaint in host.run(line, ["--profile", profile], status=1).stderr
 
 
+@pytest.mark.parametrize("options", [["--loss", "5%", "--seed", 1], ["--virtual"], ["--check"]],
+                         ids=str)
+def test_xrc(host, options):
+    host.run(["verbs_cases", "--gtest_filter=Xrc.*"], options)
+
+
+@pytest.mark.parametrize("options", [["--loss", "5%", "--seed", 1], ["--check"]], ids=str)
+def test_xrc_between_processes(host, options):
+    port = host.free_port()
+    line = ["ibv_xsrq_pingpong", "-p", port, "-g", 0, "-n", 20, "-s", 16384]
+    pair = run_pair(host, line, host, line + ["127.0.0.1"], port, options)
+    assert all("success" in end.stdout for end in pair)
+    assert "--check" in options or sum(end.total("retransmits") for end in pair) > 0
+
+
+def test_what_needs_a_shared_xrc_domain_is_explained(host):
+    line = ["verbs_cases", "--gtest_also_run_disabled_tests", "--gtest_filter=Xrc.*SharesNothing"]
+    lines = host.run(line).stderr.splitlines()
+    for failure in ("ibv_open_qp: the domain has no QP", "is not in the QP's XRC domain"):
+        assert any(failure in each and "do not share XRC domains" in each for each in lines)
+
+
+def test_the_checker_knows_xrc_domains(host):
+    line = ["verbs_cases", "--gtest_also_run_disabled_tests", "--gtest_filter=Xrc.*ClosedDomain"]
+    process = host.run(line, ["--check"], status=None)
+    assert "[  PASSED  ] 1 test" in process.stdout
+    assert "an XRC domain was used after it was destroyed" in process.stderr
+
+
+@pytest.mark.parametrize("options, has_xrc", [
+    (["--profile", "connectx"], True), (["--profile", "e810"], False),
+    (["--profile", "hfi1"], False), (["--profile", "rxe"], False),
+    (["--limit", "max_srq=0"], False)], ids=str)
+def test_which_adapters_have_xrc(host, options, has_xrc):
+    assert ("XRC" in host.run(["ibv_devinfo", "-v"], options).stdout.split()) == has_xrc
+    host.run(["verbs_cases", "--gtest_filter=Xrc.WorksOnlyIfAdvertised"], options)
+
+
 def test_replaced_pages_on_a_second_device(host):
     line = ["verbs_cases", "--gtest_filter=Memory.EachDevice*"]
     assert "SKIPPED" not in host.run(line, ["--devices", 2]).stdout

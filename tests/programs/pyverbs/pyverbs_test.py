@@ -12,5 +12,5 @@ def test_suite_passes_all_that_soft_roce_does(two_hosts):
         (host.directory / name).chmod(0o755)
     suite = host.run(["./pyverbs-suite", "softrvt0"], timeout=800)
     assert "0 fail, 0 crash" in suite.stdout
-    assert int(re.search(r"(\d+) pass,", suite.stdout).group(1)) >= 133
+    assert int(re.search(r"(\d+) pass,", suite.stdout).group(1)) >= 140
     assert sum(line["sent"]["cm"] for line in suite.stats) > 0
