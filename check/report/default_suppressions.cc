@@ -8,6 +8,8 @@ const std::string_view kDefaultSuppressions = R"(
 # UCX's UD transport has its own acknowledgements, and reuses a buffer on the strength of those.
 # A copy of the packet that left late would carry an old sequence number, and be dropped.
 send-buffer-modified:^uct_ud_*
+# For the same reason it frees its pool with completions unpolled, and deregisters it only later.
+memory-unmapped-while-registered:^uct_ud_*
 
 # UCX posts a receive that is as long as its pool's element but starts inside it, and so covers the
 # header of the next element. No message is long enough to reach it.
