@@ -288,8 +288,8 @@ void SendQueue::Retire(WcStatus status) {
 // Nor may holds bunch completions up until they overrun a CQ that the program kept clear.
 void SendQueue::DeliverHeld(Time until) {
   constexpr Duration kWaitForRoom = std::chrono::microseconds(100);
-  Cq& cq = *qp_.init.send_cq;
   for (; !held_.empty() && held_.front().due <= until; held_.Recycle()) {
+    Cq& cq = *qp_.init.send_cq;
     const bool crowded = cq.full() || freed_.completions_unpolled >= qp_.init.max_send_wr;
     if (crowded && until != kNever && IsOverdue(held_.front())) {
       return hold_timer_.Start(kWaitForRoom);
