@@ -243,6 +243,9 @@ std::string LoadSettings(Settings& settings) {
 }
 
 std::string FindConflict(const Settings& settings) {
+#if !defined(__x86_64__)
+  if (settings.virtual_time) return "--virtual needs an x86-64 processor";
+#endif
   if (settings.virtual_time && (settings.address || settings.link != "udp")) {
     return "--virtual has a network of its own, so it excludes --addr, --roce and --link";
   }
