@@ -11,6 +11,7 @@ MOST_GROWTH = 15  # room for a logarithm, and for a container that has just doub
 MEMORY_NOISE_KIB = 512
 COUNT_INSTRUCTIONS = ["valgrind", "--tool=cachegrind", "--cache-sim=no",
                       "--cachegrind-out-file=/dev/null"]
+PATIENT = ["--min-ack-timeout", "60s"]  # or valgrind's slowness would add retransmissions
 REPORT_PEAK_MEMORY = ["time", "--format=peak KiB: %M"]
 
 
@@ -33,12 +34,12 @@ def assert_linear(usual, run):
 @pytest.mark.parametrize("case, usual", [("many-connections", 200), ("many-requests", 500)])
 def test_the_provider(host, case, usual, options):
     assert_linear(usual, lambda size, meter: host.run(
-        [*meter, "rough", case, size], ["--virtual", "--seed", 1, *options]))
+        [*meter, "rough", case, size], [*PATIENT, *options]))
 
 
 def test_deregistering_regions_in_use(host):
     assert_linear(200, lambda size, meter: host.run(
-        [*meter, "rough", "many-deregistrations", size], ["--virtual", "--seed", 1]))
+        [*meter, "rough", "many-deregistrations", size], PATIENT))
 
 
 def scenario(host, pairs, requests):
