@@ -87,9 +87,12 @@ def test_counters_sum_the_processes_of_the_job(host, options):
     assert len(job.stats) == 2
     assert counters["rdma_sends"] == 100
     assert counters["port_xmit_packets"] == counters["sent_pkts"] == job.total("packets_sent")
-    assert counters["port_rcv_packets"] == counters["rcvd_pkts"] == job.total("packets_received")
     assert counters["port_xmit_data"] * 4 == job.total("bytes_sent")
-    assert counters["port_rcv_data"] * 4 == job.total("bytes_received")
+    assert counters["port_rcv_packets"] == counters["rcvd_pkts"]
+    # Live, a process can end after its port has counted the peer's farewell and before --stats has.
+    most = "received" if "--virtual" in options else "sent"
+    for unit, count in ("packets", counters["rcvd_pkts"]), ("bytes", counters["port_rcv_data"] * 4):
+        assert job.total(f"{unit}_received") <= count <= job.total(f"{unit}_{most}")
     assert read_counters(output(host, f"grep . {PORT}/*counters/*", options)) == dict.fromkeys(
         counters, 0), "another job starts afresh"
 

@@ -166,10 +166,13 @@ def test_open_mpi_over_ucx(lan_host, faults):
     check_traffic([job], faults, send=4)
 
 
-@pytest.mark.parametrize("lasts, status", [(" for 30ms", 0), ("", 134)], ids=["brief", "for good"])
-def test_open_mpi_on_three_hosts_with_a_partition(lan_host, lasts, status):
+@pytest.mark.parametrize("lasts, aborts", [(" for 30ms", False), ("", True)],
+                         ids=["brief", "for good"])
+def test_open_mpi_on_three_hosts_with_a_partition(lan_host, lasts, aborts):
     rank = ["sh", "-c", "exec softrvt run --host $((OMPI_COMM_WORLD_RANK + 1)) -- ./mpi_check"]
     job = lan_host.run(mpirun(lan_host, 3) + rank,
-                       ["--fault", f"partition 1 from 2 after 500th packet{lasts}"], status)
+                       ["--fault", f"partition 1 from 2 after 500th packet{lasts}"], status=None)
     assert job.total("packets_dropped_by_fault") > 0
-    assert ("retry counter exceeded" in job.stderr) == (status != 0)
+    # The status is usually 134, but mpirun can itself crash in PMIx as it clears up.
+    assert (job.status != 0) == aborts
+    assert ("retry counter exceeded" in job.stderr) == aborts
