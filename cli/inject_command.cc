@@ -26,15 +26,11 @@ std::unique_ptr<topology::Job> JobOf(pid_t pid) {
   for (std::string line; std::getline(maps, line);) {
     if (!line.ends_with(std::string("/") + topology::Job::kStateFile)) continue;
     const fs::path file = line.substr(line.find('/'));
-    if (!file.parent_path().filename().string().starts_with("job-")) continue;
+    if (!file.parent_path().filename().string().starts_with(kJobPrefix)) continue;
     if (auto job = topology::Job::Join(file.parent_path())) return job;
   }
-  const std::string prefix = std::string(kJobVariable) + "=";
-  std::ifstream environment(process / "environ");
-  for (std::string entry; std::getline(environment, entry, '\0');) {
-    if (entry.starts_with(prefix)) return topology::Job::Join(entry.substr(prefix.size()));
-  }
-  return nullptr;
+  const std::optional<fs::path> job = JobInEnvironmentOf(process);
+  return job ? topology::Job::Join(*job) : nullptr;
 }
 
 std::unique_ptr<topology::Job> FindJob(pid_t root) {

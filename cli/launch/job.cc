@@ -19,7 +19,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view kJobPrefix = "job-";
 constexpr std::string_view kHostPrefix = "host-";
 constexpr size_t kJobsBeforeCleaning = 16;
 
@@ -32,14 +31,10 @@ ino_t PidNamespace() {
 }
 
 std::set<fs::path> JobsInEnvironments() {
-  const std::string prefix = std::string(kJobVariable) + "=";
   std::set<fs::path> jobs;
   std::error_code ignored;
   for (const fs::path& process : fs::directory_iterator("/proc", ignored)) {
-    std::ifstream environment(process / "environ");
-    for (std::string entry; std::getline(environment, entry, '\0');) {
-      if (entry.starts_with(prefix)) jobs.insert(entry.substr(prefix.size()));
-    }
+    if (const auto job = JobInEnvironmentOf(process)) jobs.insert(*job);
   }
   return jobs;
 }
@@ -101,6 +96,15 @@ void ShowFailuresBy(topology::Job& job, const std::function<rvt::Time()>& clock)
 }
 
 }  // namespace
+
+std::optional<fs::path> JobInEnvironmentOf(const fs::path& process) {
+  const std::string prefix = std::string(kJobVariable) + "=";
+  std::ifstream environment(process / "environ");
+  for (std::string entry; std::getline(environment, entry, '\0');) {
+    if (entry.starts_with(prefix)) return entry.substr(prefix.size());
+  }
+  return std::nullopt;
+}
 
 rvt::Time NowIn(const topology::Job& job) {
   return MonotonicNow() - rvt::Duration(job.origin().virtual_time ? replay::kUptimeAtStart : 0);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "cli/launch/directories.h"
 #include "topology/job.h"
@@ -13,6 +14,10 @@
 namespace softrvt::cli {
 
 inline constexpr char kJobVariable[] = "SOFTRVT_JOB";
+inline constexpr std::string_view kJobPrefix = "job-";  // of a job's folder
+
+// The job's folder that a process was started with. `process` is its folder in /proc.
+std::optional<fs::path> JobInEnvironmentOf(const fs::path& process);
 
 // On the clock of the job's devices. Only its own processes can read a virtual one.
 rvt::Time NowIn(const topology::Job& job);
