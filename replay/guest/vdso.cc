@@ -1,7 +1,9 @@
 // The vDSO reads clocks with no system call. Each of its functions gets a jump to one of ours.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <string_view>
 
 #include "replay/guest/call.h"
@@ -11,14 +13,20 @@
 namespace softrvt::replay {
 namespace {
 
-long NotOffered() { return -ENOSYS; }  // libc then makes the system call
+// glibc 2.41 asks at its start whether the vDSO has this, and from then on makes no system call of
+// its own. Whoever asks later is told no.
+long GetRandom(void* buffer, size_t length, unsigned flags, void*, size_t state_bytes) {
+  if (state_bytes == ~size_t{0}) return -ENOSYS;
+  const long count = syscall(SYS_getrandom, buffer, length, flags);
+  return count < 0 ? -errno : count;
+}
 
 uintptr_t ReplacementOf(std::string_view name) {
   if (name == "__vdso_clock_gettime") return reinterpret_cast<uintptr_t>(GetClock);
   if (name == "__vdso_gettimeofday") return reinterpret_cast<uintptr_t>(GetTimeOfDay);
   if (name == "__vdso_time") return reinterpret_cast<uintptr_t>(GetSeconds);
   if (name == "__vdso_getcpu") return reinterpret_cast<uintptr_t>(GetProcessor);
-  if (name == "__vdso_getrandom") return reinterpret_cast<uintptr_t>(NotOffered);
+  if (name == "__vdso_getrandom") return reinterpret_cast<uintptr_t>(GetRandom);
   return 0;
 }
 

@@ -1,4 +1,5 @@
 // Small jobs that use no RDMA, each of which leans on one thing that --virtual controls.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/io_uring.h>
 #include <netinet/in.h>
@@ -127,10 +128,21 @@ void Timers() {
   Require(Takes(1min, [] { sem_wait(&rung); }));
 }
 
+// As glibc does from 2.41 on, where Linux is 6.11 or later.
+long GetRandomFromVdso(uint64_t& value) {
+  using Call = long (*)(void*, size_t, unsigned, void*, size_t);
+  void* const vdso = dlopen("linux-vdso.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  const auto call = reinterpret_cast<Call>(vdso ? dlsym(vdso, "__vdso_getrandom") : nullptr);
+  char state[144] = {};
+  return call ? call(&value, 8, 0, state, sizeof state) : getrandom(&value, 8, 0);
+}
+
 void Randomness() {
-  uint64_t called = 0, read_in = 0;
+  uint64_t called = 0, read_in = 0, from_vdso = 0;
   Require(getrandom(&called, 8, 0) == 8 && read(open("/dev/urandom", O_RDONLY), &read_in, 8) == 8);
-  std::printf("%lx\n%lx\n%x\n%x\n%lx\n%ld\n", called, read_in, std::random_device()(), arc4random(),
+  Require(GetRandomFromVdso(from_vdso) == 8);
+  std::printf("%lx\n%lx\n%lx\n%x\n%x\n%lx\n%ld\n", called, read_in, from_vdso,
+              std::random_device()(), arc4random(),
               *reinterpret_cast<uint64_t*>(getauxval(AT_RANDOM)), time(nullptr));
 }
 

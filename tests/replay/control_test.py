@@ -38,7 +38,7 @@ def test_a_thread_that_polls_under_a_lock_lets_time_pass(host):
 
 def test_each_source_of_randomness_follows_the_seed(host):
     one, other = (run(host, ["cases", "randomness"], seed=seed).stdout.split() for seed in (1, 2))
-    assert len(one) == 6 and not set(one) & set(other)
+    assert len(one) == 7 and not set(one) & set(other)
 
 
 def test_each_seed_interleaves_threads_in_its_own_way(host):
