@@ -60,6 +60,11 @@ bool Members::RemoveDeadProcess() {
   constexpr int kLongestDeathMs = 60'000;  // such as of one that a debugger holds
   for (const auto& [process, pidfd] : pidfds_) {
     if (!HasEnded(pidfd, job_.processes[process].doomed ? kLongestDeathMs : 0)) continue;
+    // A debugger hears of the death first, and the parent only when that has looked.
+    for (int waited = 0; job_.debuggable && IsTraced(process) && waited < kLongestDeathMs;
+         ++waited) {
+      usleep(1000);
+    }
     // The pidfd is readable a moment before the parent has its signal, under a lock that this
     // takes.
     getpriority(PRIO_PGRP, 0);
@@ -69,6 +74,12 @@ bool Members::RemoveDeadProcess() {
     return true;
   }
   return false;
+}
+
+// The job's own /proc would not show a tracer from outside its namespace.
+bool Members::IsTraced(int process) const {
+  const std::string status = Read(proc_, absl::StrFormat("%d/status", PidForUser(process)));
+  return !status.empty() && status.find("\nTracerPid:\t0\n") == status.npos;
 }
 
 void Members::Settle() {
@@ -105,8 +116,8 @@ void Members::KillAll() {
   for (const auto& [process, pidfd] : pidfds_) HasEnded(pidfd, 1000);
 }
 
-pid_t Members::PidIn(int proc, int process) const {
-  const std::string info = Read(proc, absl::StrFormat("self/fdinfo/%d", pidfds_.at(process)));
+pid_t Members::PidForUser(int process) const {
+  const std::string info = Read(proc_, absl::StrFormat("self/fdinfo/%d", pidfds_.at(process)));
   const size_t label = info.find("\nPid:");
   return label == info.npos ? job_.processes[process].pid : std::atoi(&info[label + 5]);
 }

@@ -12,7 +12,8 @@ namespace softrvt::replay {
 
 class Members {
  public:
-  explicit Members(Job& job) : job_(job) {}
+  // `proc` is a descriptor of /proc as the user sees it.
+  Members(Job& job, int proc) : job_(job), proc_(proc) {}
 
   // These two are safe without the token.
   void AddDescriptors(std::vector<pollfd>& descriptors) const;  // readable after a death
@@ -26,13 +27,14 @@ class Members {
   void Admit(pid_t pid);
   void KillAll();
 
-  // Its PID as seen by `proc`, a descriptor of some /proc.
-  pid_t PidIn(int proc, int process) const;
+  pid_t PidForUser(int process) const;
 
  private:
   bool RemoveDeadProcess();
+  bool IsTraced(int process) const;
 
   Job& job_;
+  const int proc_;
   std::map<int, int> pidfds_;  // by index in the job's table
 };
 

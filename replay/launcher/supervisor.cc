@@ -290,7 +290,7 @@ class Supervisor {
     std::string text = "paused at " + Seconds(job_.now) + " of virtual time. To debug a process:";
     for (const Process& process : job_.processes.all()) {
       if (!process.used) continue;
-      const pid_t pid = members_.PidIn(outside_.proc, job_.processes.IndexOf(process));
+      const pid_t pid = members_.PidForUser(job_.processes.IndexOf(process));
       // The files are the same in the job's mount namespace, which only root's gdb could enter.
       text += absl::StrFormat("\n  gdb -iex 'set sysroot /' -x %s -p %d  # %s", options_.gdb_script,
                               pid, Describe(process));
@@ -303,7 +303,7 @@ class Supervisor {
   const Options& options_;
   const Surroundings& outside_;
   const pid_t program_;
-  Members members_{job_};
+  Members members_{job_, outside_.proc};
   Watchdog watchdog_{job_};
   int signals_ = -1;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ctime>
 #include <fstream>
 #include <utility>
 
@@ -36,16 +37,23 @@ Watchdog::Clock::duration Watchdog::Look(Thread& holder) {
 }
 
 // A thread that a debugger holds or steps is quiet too, and a probe would get in the way. Each of
-// its stops counts as a voluntary switch.
+// its stops counts as a voluntary switch, so a busy thread is one that has computed for a while
+// without any. That it is runnable says nothing: it may be waiting for a core.
 bool Watchdog::IsBusy(const Process& process, const Thread& thread) {
   if (!job_.debuggable) return true;
+  clockid_t clock = 0;
+  timespec time = {};
+  if (clock_getcpuclockid(process.pid, &clock) != 0 || clock_gettime(clock, &time) != 0) {
+    return false;
+  }
+  const Clock::duration used = time.tv_sec * 1s + time.tv_nsec * 1ns;
   std::ifstream status(absl::StrFormat("/proc/%d/task/%d/status", process.pid, thread.tid));
   bool running = false;
   for (std::string line; std::getline(status, line);) {
     running |= line.starts_with("State:\tR");
-    if (line.starts_with("voluntary_ctxt_switches")) {
-      return std::exchange(switches_, line) == line && running;
-    }
+    if (!line.starts_with("voluntary_ctxt_switches")) continue;
+    if (std::exchange(switches_, line) != line) used_at_switch_ = used;
+    return running && used - used_at_switch_ >= 2ms;
   }
   return false;
 }

@@ -27,7 +27,8 @@ class Watchdog {
   Clock::time_point quiet_since_ = Clock::now();
   Clock::time_point last_spin_;
   Clock::time_point last_poke_;
-  std::string switches_;  // as /proc last showed them
+  std::string switches_;              // as /proc last showed them
+  Clock::duration used_at_switch_{};  // the process's CPU time when they were first seen
 };
 
 }  // namespace softrvt::replay

@@ -15,22 +15,25 @@ def pause(host, script, time, options=()):
     return job
 
 
-@pytest.mark.parametrize("program", ["ibv_rc_pingpong -g 0", "ib_write_lat -F"])
-def test_stepping_and_continuing_do_not_change_the_run(new_host, program):
+# ib_write_lat spins on memory between its ibv_modify_qp and its ibv_destroy_qp.
+@pytest.mark.parametrize("program, verb", [
+    ("ibv_rc_pingpong -g 0", "ibv_destroy_qp"), ("ib_write_lat -F", "ibv_destroy_qp"),
+    ("ib_write_lat -F", "ibv_modify_qp")])
+def test_stepping_and_continuing_do_not_change_the_run(new_host, program, verb):
     host = new_host()  # in a namespace of the harness, gdb would have no right to attach
     script = pair(f"{program} -n 20 -p {host.free_port()}")
     undisturbed = host.run(["sh", "-c", script],
                            ["--virtual", "--seed", 1, "--loss", "5%", "--trace", "first"])
     job = pause(host, script, "1s", ["--loss", "5%", "--trace", "second"])
     attach = shlex.split(re.search(f"(gdb .*)# {program.split()[0]}", job.stderr)[1])
-    steps = ["break ibv_destroy_qp", "echo attached\\n", "continue", "backtrace", "stepi 200",
+    steps = [f"break {verb}", "echo attached\\n", "continue", "backtrace", "stepi 200",
              "finish", "shell sleep 0.3", "delete", "continue"]
     gdb = host.spawn([*attach, "-batch", "-nx", *(f"--eval-command={step}" for step in steps)])
     gdb.wait_for_output("attached")
     job.signal(signal.SIGCONT)
     assert job.finish().stdout == undisturbed.stdout
     assert (host.directory / "first").read_bytes() == (host.directory / "second").read_bytes()
-    assert re.search(r"#0 .*ibv_destroy_qp", gdb.finish().stdout)
+    assert re.search(f"#0 .*{verb}", gdb.finish().stdout)
     assert "exited normally" in gdb.stdout
 
 
