@@ -81,10 +81,10 @@ void WriteAcker::BuildNak(rvt::PacketWriter& writer, rvt::NakCode code) {
 }
 
 void WriteAcker::Send(rvt::PacketWriter& writer, PacketKind kind, FlowPsn psn, Progress progress,
-                      std::optional<rvt::NakCode> nak) {
+                      rvt::NakCode nak) {
   Header header = peer_.NewHeader(Opcode::kAck, psn.wire());
   header.aeth = peer_.connection.responder.CurrentAeth();
-  if (nak) header.aeth.syndrome = rvt::Raw(*nak);
+  if (kind == PacketKind::kTidNak) header.aeth.syndrome = rvt::Raw(nak);
   if (kind == PacketKind::kTidResyncAck) header.flow_psn = progress.flow_psn;
   header.verbs_psn = progress.psn.wire();
   header.flow_qp = flow_.flow_qp();

@@ -45,7 +45,7 @@ class WriteAcker {
   };
 
   void Send(rvt::PacketWriter& writer, rvt::PacketKind kind, FlowPsn psn, Progress progress,
-            std::optional<rvt::NakCode> nak = std::nullopt);
+            rvt::NakCode nak = {});
 
   Peer& peer_;
   const Flow& flow_;

@@ -15,7 +15,8 @@ using Grh = std::array<uint8_t, kGrhBytes>;
 Grh RoceGrh(const Route& route, size_t packet_bytes) {
   constexpr size_t kUdpBytes = 8;
   uint8_t headers[kMaxNetworkHeaderBytes];
-  const size_t ip_bytes = WriteNetworkHeaders(route, packet_bytes, headers) - kUdpBytes;
+  const size_t ip_bytes =
+      std::min<size_t>(WriteNetworkHeaders(route, packet_bytes, headers) - kUdpBytes, kGrhBytes);
   Grh grh{};
   std::copy_n(headers, ip_bytes, grh.end() - ip_bytes);
   return grh;
