@@ -191,6 +191,9 @@ def replay() -> Figures:
 def ucx_row(test: str, size: int, count: int, transport: str = "tcp") -> list[str]:
     port = free_port()
     server = ["env", f"UCX_TLS={transport}", "UCX_NET_DEVICES=lo", "ucx_perftest", "-p", port]
+    usage = subprocess.run(["ucx_perftest", "-h"], capture_output=True, text=True)
+    if "MPI mode" in usage.stdout + usage.stderr:  # it would expect mpirun
+        server += ["-P", "0"]
     client = f"-f -t {test} -s {size} -n {count} -w 100 127.0.0.1"
     return result_row(server, server + client.split(), port)
 

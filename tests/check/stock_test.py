@@ -1,12 +1,12 @@
 """Debian's own programs under --check. docs/checker.md explains each kind that they are allowed."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.check.checking import check
 from tests.harness import run_pair
+from tests.harness.stock import build_mpi_program, ucx_perftest
 
 SEND = "send-buffer-modified"
 RECEIVE = "recv-buffer-modified"
@@ -101,15 +101,13 @@ def test_fi_pingpong(two_hosts, provider, endpoint):
 @pytest.mark.parametrize("size", [8, 4096])
 def test_ucx_perftest(host, size):
     port = host.free_port()
-    line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "ucx_perftest", "-p", port]
+    line = ["env", "UCX_TLS=rc_verbs,ud_verbs", *ucx_perftest(), "-p", port]
     client = line + [host.address, "-n", 100, "-w", 10, "-t", "tag_lat", "-s", size]
     check_pair(host, line, client, port, [], [])
 
 
 def run_mpi(host, source, argument, status):
-    program = host.directory / "mpi_program"
-    subprocess.run(["mpicc", "-g", source, "-o", program, "-libverbs"], check=True)
-    program.chmod(0o755)
+    program = build_mpi_program(host, source, "mpi_program")
     return check(
         host, ["mpirun", "-n", 2, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
                "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",

@@ -40,7 +40,7 @@ subprocess.run(sys.argv[1], shell=True, check=True)
 def output(host, script, options=()):
     run = host.run(["bash", "-ec", script], options)
     assert run.stderr == ""
-    return run.stdout
+    return run.stdout.replace("\n]", "]")  # some releases of `rdma -j` end a list on a new line
 
 
 def read_counters(text):

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-import subprocess
+
+from tests.harness.stock import build_mpi_program, ucx_perftest
 
 
 def pair(server, client=None):
@@ -10,6 +11,7 @@ def pair(server, client=None):
 
 
 UCX = "UCX_TLS=rc_verbs,ud_verbs,self"
+UCX_PERFTEST = " ".join([UCX, *ucx_perftest()])
 FIO = "fio --ioengine=rdma --port=8998 --bs=64k --size=8m --iodepth=4"
 STOCK = {
     "pingpong": pair("ibv_rc_pingpong -g 0 -n 200"),
@@ -18,7 +20,7 @@ STOCK = {
     "write-bw": pair("ib_write_bw -F -n 200"),
     "send-lat": pair("ib_send_lat -F -R -n 200"),
     "write-lat": pair("ib_write_lat -F -n 200"),
-    "ucx": pair(f"{UCX} ucx_perftest", f"{UCX} ucx_perftest 127.0.0.1 -t tag_lat -n 200 -w 10"),
+    "ucx": pair(UCX_PERFTEST, f"{UCX_PERFTEST} 127.0.0.1 -t tag_lat -n 200 -w 10"),
     "libfabric": pair("fi_pingpong -p verbs -e msg -I 200 -S 1024 -c"),
     "fio": pair(f"{FIO} --name=server --rw=read",
                 f"{FIO} --name=client --rw=write --verb=write --hostname=127.0.0.1"),
@@ -29,10 +31,8 @@ FLAP = ["--fault", "port down at 10ms for 800ms"]
 
 
 def run_stock(host, name, options=(), seed=1):
-    program = host.directory / "mpi_check"
-    if name == "mpi" and not program.exists():
-        subprocess.run(["mpicc", "tests/programs/rdma_cm/mpi_check.c", "-o", program], check=True)
-        program.chmod(0o755)
+    if name == "mpi" and not (host.directory / "mpi_check").exists():
+        build_mpi_program(host, "tests/programs/rdma_cm/mpi_check.c", "mpi_check")
     return host.run(["sh", "-c", STOCK[name]],
                     ["--virtual", "--loss", "1%", "--seed", seed, *options])
 

@@ -92,12 +92,15 @@ def test_a_rule_that_never_fired_is_reported(host):
 
 def test_the_dissector_agrees_with_the_trace(host, prefix):
     host.run(TRANSFER, ["--virtual", "--seed", 1, "--fault", "drop last tid-write-data", *RECORD])
-    rows = tshark(host, "_ws.col.Info", "tid.verbs_qp", "tid.generation", "tid.sequence",
-                  "tid.rkey", "tid.entry.pages", "opfn.segment_pages", "_ws.lua.error",
-                  lua=prefix / "share/softrvt/wireshark/softrvt.lua")
+    lua = prefix / "share/softrvt/wireshark/softrvt.lua"
+    rows = tshark(host, "tid.verbs_qp", "tid.generation", "tid.sequence", "tid.rkey",
+                  "tid.entry.pages", "opfn.segment_pages", "_ws.lua.error", lua=lua)
+    # As a field, Wireshark 4.4 gives a column as it was before the dissector ran.
+    infos = host.execute(["tshark", "-r", "pcap", "-X", f"lua_script:{lua}",
+                          "-o", 'gui.column.format:"Info","%i"']).stdout.splitlines()
     opcodes = set()
-    for (info, qp, generation, sequence, rkey, pages, segment, error), sent in zip(
-            rows, events(host, "send"), strict=True):
+    for info, (qp, generation, sequence, rkey, pages, segment, error), sent in zip(
+            infos, rows, events(host, "send"), strict=True):
         assert not error
         assert segment == ("64" if sent["kind"].startswith("opfn") else "")
         if not sent["opcode"].startswith("TID"):

@@ -1,11 +1,11 @@
 """Stock programs that connect through rdma_cm or middleware. docs/clients.md lists them."""
 
 import pathlib
-import subprocess
 
 import pytest
 
 from tests.harness import run_pair
+from tests.harness.stock import build_mpi_program, ucx_perftest
 
 LOSS = ["--loss", "1%", "--seed", "1"]
 with_and_without_loss = pytest.mark.parametrize("faults", [[], LOSS], ids=["clean", "loss"])
@@ -136,23 +136,21 @@ def test_fi_pingpong(lan_host, faults, provider, endpoint):
 
 
 @with_and_without_loss
-@pytest.mark.parametrize("test, kind", [
-    (["-t", "put_lat", "-x", "rc_verbs", "-d", "softrvt0:1"], "write"),
-    (["-t", "tag_lat"], "send")], ids=["put_lat", "tag_lat"])
-def test_ucx_perftest(host, faults, test, kind):
+@pytest.mark.parametrize("test, transport, kind", [
+    ("put_lat", ["-x", "rc_verbs", "-d", "softrvt0:1"], "write"),
+    ("tag_lat", [], "send")], ids=["put_lat", "tag_lat"])
+def test_ucx_perftest(host, faults, test, transport, kind):
     port = host.free_port()
-    line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "UCX_RC_TIMEOUT=20ms", "ucx_perftest", "-p", port]
-    client = line + ["127.0.0.1", "-n", 200, "-w", 10, *test]
+    line = ["env", "UCX_TLS=rc_verbs,ud_verbs", "UCX_RC_TIMEOUT=20ms", *ucx_perftest(), "-p", port,
+            *transport]
+    client = line + ["127.0.0.1", "-n", 200, "-w", 10, "-t", test]
     pair = run_pair(host, line, host, client, port, faults)
     check_traffic(pair, faults, ack=1, **{kind: 400})
 
 
 def mpirun(host, ranks):
     """Builds ./mpi_check, and returns the command that starts it, less the program."""
-    source = pathlib.Path(__file__).with_name("mpi_check.c")
-    program = host.directory / "mpi_check"
-    subprocess.run(["mpicc", source, "-o", program], check=True)
-    program.chmod(0o755)
+    build_mpi_program(host, pathlib.Path(__file__).with_name("mpi_check.c"), "mpi_check")
     return ["mpirun", "-n", ranks, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
             "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
             "-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_RC_TIMEOUT=20ms"]

@@ -3,11 +3,11 @@
 import json
 import random
 import socket
-import subprocess
 
 import pytest
 
 from tests.harness import run_pair
+from tests.harness.stock import build_mpi_program
 
 pytestmark = pytest.mark.parametrize("faults", [[], ["--loss", "1%", "--seed", 1]],
                                      ids=["clean", "loss"])
@@ -32,9 +32,8 @@ def test_librpma(host, faults):
 
 
 def test_mpich(host, faults):
-    program = host.directory / "mpi_check"
-    subprocess.run(["mpicc.mpich", "tests/programs/rdma_cm/mpi_check.c", "-o", program], check=True)
-    program.chmod(0o755)
+    source = "tests/programs/rdma_cm/mpi_check.c"
+    program = build_mpi_program(host, source, "mpi_check", "mpicc.mpich")
     job = host.run(["mpirun.mpich", "-n", 2, program], faults,
                    env={"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "rc_verbs,ud_verbs,self",
                         "UCX_RC_TIMEOUT": "20ms"})
