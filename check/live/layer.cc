@@ -322,8 +322,12 @@ int Destroy(Object* object) {
 
 void CloseDevice(ibv_context* context) {
   if (const LayerState* state = State()) {
-    state->ledger.ReportLeaks(context);
+    if (!state->ledger.BeginClose(context)) return;
     state->wakeups.ForgetAllOf(context);
+    const provider::Scheduler::Lock lock(state->scheduler);
+    for (const auto& [ordinal, qp] : verbs::Context::Of(context).all(verbs::Kind::kQp)) {
+      Deface(&static_cast<verbs::Qp*>(qp)->qp_base);
+    }
   }
   next.free_context(context);
 }
@@ -378,7 +382,8 @@ void Wrap(Operations& all) {
   WrapCreate<&O::create_qp_ex>(all.create_qp_ex);
   WrapUses<&O::rereg_mr, &O::bind_mw, &O::resize_cq, &O::modify_srq, &O::query_srq,
            &O::post_srq_recv, &O::query_qp, &O::post_send, &O::post_recv, &O::advise_mr,
-           &O::attach_mcast, &O::detach_mcast, &O::get_srq_num>(all);
+           &O::attach_mcast, &O::detach_mcast, &O::get_srq_num, &O::query_device_ex, &O::query_port,
+           &O::query_rt_values>(all);
   all.poll_cq = Entry<Checked<Poll, -EINVAL, ibv_cq*, int, ibv_wc*>, -ENOMEM>;
   all.req_notify_cq = Entry<Checked<Arm, EINVAL, ibv_cq*, int>>;
   all.modify_qp = Entry<Checked<ModifyQp, EINVAL, ibv_qp*, ibv_qp_attr*, int>>;
@@ -392,10 +397,16 @@ bool Keep(void* block, size_t size) {
   return state != nullptr && state->ledger.Keep(block, size);
 }
 
+bool KeepContext(ibv_context* context) {
+  const LayerState* state = State();
+  if (state != nullptr) state->ledger.KeepClosed(context);
+  return state != nullptr;
+}
+
 }  // namespace
 
 void SetLayerState(const LayerState& state) { latest_state = &state; }
 
-const verbs::Layer kLayer = {Wrap, Keep};
+const verbs::Layer kLayer = {Wrap, Keep, KeepContext};
 
 }  // namespace softrvt::check

@@ -7,8 +7,10 @@
 #include <iterator>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "check/live/keep_out.h"
+#include "provider/abi/abi.h"
 
 namespace softrvt::check {
 namespace {
@@ -168,6 +170,9 @@ void Ledger::Remember(const void* object) {
   const auto oldest = entries_.extract(dead_.front());
   dead_.pop_front();
   const Entry& entry = oldest.mapped();
+  if (entry.end == End::kClosed) {
+    return provider::abi::FreeContext(static_cast<ibv_context*>(const_cast<void*>(oldest.key())));
+  }
   entry.tombstone.fd == 0 ? ::operator delete(entry.block) : std::free(entry.block);
 }
 
@@ -217,11 +222,15 @@ void Ledger::ReportAccess(const void* address, const CallSite& site) {
 
 void Ledger::ReportUse(const Facts& facts, bool destroying, const CallSite& site) {
   const Scheduler::Lock lock(scheduler_);
-  const char* what = destroying ? " was destroyed twice" : " was used after it was destroyed";
+  const std::string end = facts.end == End::kDestroyed ? "destroyed" : "closed";
+  std::string what = destroying ? end + " twice" : "used after it was " + end;
+  if (facts.end == End::kDeviceClosed) {
+    what = std::string(destroying ? "destroyed" : "used") + " after its device was closed";
+  }
   reporter_.Report(
-      {.kind = Kind::kUseAfterDestroy, .message = std::string(facts.noun) + what, .qpn = facts.qpn},
+      {.kind = Kind::kUseAfterDestroy, .message = facts.noun + (" was " + what), .qpn = facts.qpn},
       {{"used", reporter_.Keep(site)},
-       {"destroyed", facts.destroyed_at},
+       {facts.end == End::kDestroyed ? "destroyed" : "closed", facts.destroyed_at},
        {"created", facts.created_at}});
 }
 
@@ -235,25 +244,43 @@ void Ledger::ReportBlocked(const void* object, const std::string& reason, const 
                    {{"blocked", at}, {"notified", facts.event_at}, {"created", facts.created_at}});
 }
 
-void Ledger::ReportLeaks(const void* context) {
+bool Ledger::BeginClose(ibv_context* context) {
+  const CallSite* here = Here();
+  std::optional<Facts> closed;
   std::map<CallSite, std::pair<Facts, int>> leaks;  // with how many were made there
   {
     const Guard guard(*this);
-    std::erase_if(entries_, [&](const auto& each) {
-      const Entry& entry = each.second;
-      if (entry.context != context || entry.destroyed_at != nullptr) return false;
+    if (const auto it = entries_.find(context); it != entries_.end()) closed = it->second;
+    std::vector<const void*> left;
+    for (auto& [object, entry] : entries_) {
+      if (entry.context != context || entry.destroyed_at != nullptr) continue;
       ++leaks.try_emplace(*entry.created_at, entry, 0).first->second.second;
-      return entry.users == 0;
-    });
+      entry.state = State::kDead;
+      entry.end = End::kDeviceClosed;
+      entry.destroyed_at = here;
+      left.push_back(object);
+    }
+    for (const void* object : left) Remember(object);
   }
+  if (closed) return ReportUse(*closed, /*destroying=*/true), false;
   const Scheduler::Lock lock(scheduler_);
   for (const auto& [site, leak] : leaks) {
     const auto& [facts, count] = leak;
     std::string text = std::string(facts.noun) + " was still alive when its device was closed";
     if (count > 1) text += ", as were " + std::to_string(count - 1) + " more from the same place";
     reporter_.Report({.kind = Kind::kLeak, .message = text, .qpn = facts.qpn},
-                     {{"created", facts.created_at}, {"closed", reporter_.Here()}});
+                     {{"created", facts.created_at}, {"closed", here}});
   }
+  return true;
+}
+
+void Ledger::KeepClosed(ibv_context* context) {
+  const Facts facts{.noun = "a device", .destroyed_at = Here(), .end = End::kClosed};
+  const Guard guard(*this);
+  Entry& entry = entries_[context];
+  static_cast<Facts&>(entry) = facts;
+  entry.state = State::kDead;
+  Remember(context);
 }
 
 }  // namespace softrvt::check

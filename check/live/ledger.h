@@ -41,7 +41,11 @@ class Ledger {
   void Add(const void* object, const char* noun, const void* context, rvt::Qpn qpn = {});
   bool CheckAlive(const void* object) { return static_cast<bool>(Use(*this, object)); }
   void NoteEvent(const void* object);
-  void ReportLeaks(const void* context);
+
+  // Closing a device goes through these two. BeginClose is false if it is the second; otherwise it
+  // reports the objects that are left, which die with it.
+  bool BeginClose(ibv_context* context);
+  void KeepClosed(ibv_context* context);
 
   // A destroy goes through these in turn. BeginDestroy is false if it is the second. Others may use
   // the object again from AllowUse to EndUses, while the destroy waits for them. At other times
@@ -69,6 +73,8 @@ class Ledger {
  private:
   enum class State { kAlive, kDying, kDead };
 
+  enum class End { kDestroyed, kClosed, kDeviceClosed };
+
   struct Facts {
     const char* noun = "";  // "a QP"
     const void* context = nullptr;
@@ -76,6 +82,7 @@ class Ledger {
     const CallSite* created_at = nullptr;
     const CallSite* event_at = nullptr;  // where the program got its last event
     const CallSite* destroyed_at = nullptr;
+    End end = End::kDestroyed;
   };
 
   struct Entry : Facts {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "provider/abi/library.h"
 #include "provider/log.h"
@@ -105,9 +106,22 @@ ibv_context* NewContext(ibv_device* device, int command_fd, const Operations& op
 }
 
 void DeleteContext(ibv_context* context) {
-  void* block = BlockOf(context);
-  library.uninit_context(block);
-  free(block);
+  CloseContext(context);
+  FreeContext(context);
+}
+
+// libibverbs would free its table of operations.
+void CloseContext(ibv_context* context) {
+  verbs_ex_private*& table = verbs_get_ctx(context)->priv;
+  verbs_ex_private* const kept = std::exchange(table, nullptr);
+  library.uninit_context(BlockOf(context));
+  table = kept;
+  context->cmd_fd = context->async_fd = -1;
+}
+
+void FreeContext(ibv_context* context) {
+  free(verbs_get_ctx(context)->priv);
+  free(BlockOf(context));
 }
 
 void MarkExtended(QpBase& qp) {

@@ -102,6 +102,9 @@ bool RegisterDriver(OpenDevice open, bool allow_untested);
 // For OpenDevice. It closes `command_fd` on failure.
 ibv_context* NewContext(ibv_device* device, int command_fd, const Operations& operations);
 void DeleteContext(ibv_context* context);  // closes its command and async descriptors
+// The same in two steps, between which calls on the context and its objects still reach us.
+void CloseContext(ibv_context* context);
+void FreeContext(ibv_context* context);
 
 // One pointer for the provider's use.
 inline void*& DataOf(ibv_context* context) { return *reinterpret_cast<void**>(context + 1); }

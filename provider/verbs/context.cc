@@ -140,7 +140,8 @@ void CloseDevice(ibv_context* context) {
     Process::Get()->Find<Inventory>()->Remove(*state);
     device->Send();
   }
-  abi::DeleteContext(context);
+  abi::CloseContext(context);
+  if (!layer || !layer->keep_context(context)) abi::FreeContext(context);
 }
 
 unsigned CapabilityFlags() {

@@ -12,6 +12,8 @@ struct Layer {
   void (*wrap)(abi::Operations& operations);
   // Whether it takes over the memory of an object that has just been destructed.
   bool (*keep)(void* block, size_t size);
+  // The same for a context that has been closed. It then owes it abi::FreeContext.
+  bool (*keep_context)(ibv_context* context);
 };
 
 // Call it before RegisterDevice.

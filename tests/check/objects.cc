@@ -388,6 +388,22 @@ void CloseWithObjects(const std::string& faulty) {
   }
 }
 
+// Each call after the close must fail.
+void GoOnAfterClosing(const std::string&) {
+  Datagrams& t = *new Datagrams;
+  ibv_cq* cq = ibv_cq_ex_to_cq(t.cq);
+  Require(ibv_close_device(t.device.context) == 0);
+  ibv_wc wc = {};
+  ibv_port_attr port = {};
+  Require(ibv_poll_cq(cq, 1, &wc) < 0);
+  Require(!t.Build(t.ah));
+  Require(ibv_destroy_qp(t.qp) != 0);
+  Require(ibv_dealloc_pd(t.device.pd) != 0);
+  Require(ibv_query_port(t.device.context, 1, &port) != 0);
+  Require(ibv_alloc_pd(t.device.context) == nullptr);
+  ibv_close_device(t.device.context);
+}
+
 // Prints the flushed completions of a receive and a send, polled in both ways.
 void PrintFailures(const std::string&) {
   Datagrams t;
@@ -439,6 +455,7 @@ const Cases kCases = {
     {"close-with-objects", CloseWithObjects},
     // These have no twin.
     {"arm-and-do-other-things", ArmAndDoOtherThings},
+    {"go-on-after-closing", GoOnAfterClosing},
     {"print-failures", PrintFailures},
 };
 

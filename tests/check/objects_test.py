@@ -72,6 +72,18 @@ def test_the_printed_suppression_works_for_a_lambda(host):
     assert check(host, line, ["--suppressions", "my.supp"])[1] == []
 
 
+def test_what_is_used_after_its_device_was_closed_is_reported(host):
+    _, findings = check(host, ["objects", "go-on-after-closing"], status=66)
+    uses = [found for found in findings if found["kind"] == "use-after-destroy"]
+    assert [found["message"] for found in uses] == [
+        "a CQ was used after its device was closed", "a QP was used after its device was closed",
+        "a QP was destroyed after its device was closed",
+        "a PD was destroyed after its device was closed",
+        *["a device was used after it was closed"] * 2, "a device was closed twice"]
+    for found in uses:
+        assert [stack["event"] for stack in found["stacks"]][:2] == ["used", "closed"]
+
+
 def test_each_stack_shows_its_own_call(host):
     _, [found] = check(host, ["objects", "query-srq", "faulty"], status=66)
     for stack, call in zip(found["stacks"], ["ibv_query_srq", "ibv_destroy_srq", "ibv_create_srq"]):
