@@ -146,6 +146,14 @@ Status Engine::PostReceive(Qp& qp, const ReceiveRequest& request) {
 }
 uint32_t Engine::FreeSendSlots(const Qp& qp) const { return qp.sends.free_slots(); }
 
+ResponderProgress Engine::ProgressOf(Qp& qp) {
+  return qp.takes_packets() ? qp.service().Progress() : ResponderProgress();
+}
+
+void Engine::GoOnFrom(Qp& qp, const ResponderProgress& progress) {
+  if (qp.takes_packets()) qp.service().GoOnFrom(progress);
+}
+
 void Engine::SetManagementAgent(ManagementAgent* agent) { device_->management_agent = agent; }
 
 void Engine::SendManagementDatagram(const Route& route, Bytes mad, bool farewell) {

@@ -98,6 +98,11 @@ class Engine {
   Status PostReceive(Qp& qp, const ReceiveRequest& request);
   uint32_t FreeSendSlots(const Qp& qp) const;
 
+  // For an XRC QP whose SRQs are spread over several engines, each with a copy of the QP. One copy
+  // at a time takes the requests, and goes on from where the last one came to rest.
+  ResponderProgress ProgressOf(Qp& qp);
+  void GoOnFrom(Qp& qp, const ResponderProgress& progress);
+
   void SetManagementAgent(ManagementAgent* agent);
   // It leaves after any farewell ACK. If it is a farewell itself, it is exempt from faults.
   void SendManagementDatagram(const Route& route, Bytes mad, bool farewell = false);

@@ -87,7 +87,6 @@ enum class ProblemKind : uint8_t {
   kHoldCutShort,       // a post needed the slots of `work`, whose completion was being held back
   kReadDepthExceeded,  // the peer has more READs and atomics in flight than max_dest_rd_atomic
   kTransport,          // retries ran out, or either side refused a request
-  kUnknownSrq,         // the peer's XRC request names no SRQ of the QP's domain
 };
 
 // The cause of a refused verb or an error completion, in words.

@@ -23,7 +23,7 @@ enum class Key : uint32_t {};   // an lkey or rkey: 24 bits of index, 8 of tag; 
 enum class Pd : uint32_t {};    // a protection domain is only a number, chosen by the driver
 enum class MrId : uint32_t {};  // counts registrations from 1, so unlike a key it is never reused
 
-enum class Xrcd : uint32_t {};  // an XRC domain, which is only a number too; 0 is none
+enum class Xrcd : uint64_t {};  // an XRC domain, which is only a number too; 0 is none
 enum class Srqn : uint32_t {};  // of an XRC SRQ: 24 bits
 
 inline constexpr Qpn kManagementQpn{1};

@@ -193,6 +193,16 @@ struct QpAttributes {
   bool draining = false;        // set by a query
 };
 
+// How far a responder has come. Engines that serve one XRC QP in turns pass it on (RC-110).
+struct ResponderProgress {
+  int64_t psn = 0;  // the next one expected, unwrapped
+  int64_t msn = 0;
+  std::optional<uint8_t> nak;  // the syndrome of one that stands for `psn`
+  bool has_executed = false;
+  bool in_message = false;
+  bool at_rest = true;  // it has nothing left to send
+};
+
 struct SrqInit {
   Pd pd{};
   uint32_t max_wr = 0;

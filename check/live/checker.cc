@@ -280,7 +280,6 @@ void Checker::OnProblem(const rvt::Problem& problem) {
     case kSendQueueFull:
     case kKeyDenied:
     case kTransport:
-    case kUnknownSrq:
       return;
   }
 }

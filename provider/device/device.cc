@@ -34,6 +34,8 @@ rvt::Config FitBudgets(const Link& link, rvt::Config config) {
 Device::Device(const Config& config, Scheduler& scheduler, std::unique_ptr<Link> link,
                rvt::UserMemory& memory)
     : index_(config.index),
+      first_address_(config.addressing.own),
+      board_file_(config.board_file),
       scheduler_(scheduler),
       link_(std::move(link)),
       addressing_(config.addressing),
@@ -81,6 +83,7 @@ void Device::Record(const net::Failure& failure, bool ends) {
 }
 
 void Device::Stop() {
+  if (detour_) detour_->CatchUp();
   engine_.SayFarewell();
   for (const auto& component : components_) component->OnExit();
   Flush();

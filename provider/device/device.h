@@ -18,6 +18,7 @@
 #include "net/fault/injector.h"
 #include "provider/device/addressing.h"
 #include "provider/device/component.h"
+#include "provider/device/detour.h"
 #include "provider/device/gate.h"
 #include "provider/device/multicast.h"
 #include "provider/device/port_counters.h"
@@ -80,6 +81,9 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   };
 
   size_t index() const { return index_; }
+  // Processes that agree in these two have the same device, whatever has become of its GID.
+  const rvt::IpAddress& first_address() const { return first_address_; }
+  const std::string& board_file() const { return board_file_; }
   Scheduler& scheduler() { return scheduler_; }
   bool inherited() const { return scheduler_.inherited(); }
   bool removed() const { return removed_; }
@@ -140,6 +144,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   }
 
   void SetGate(Gate& gate) { gate_ = &gate; }
+  void SetDetour(Detour& detour) { detour_ = &detour; }
   void AddRule(const net::Rule& rule) { injector_.AddRule(rule); }
   void Record(const net::Failure& failure, bool ends);
   void SetFaultListener(net::FaultListener* listener) { fault_listener_ = listener; }
@@ -174,6 +179,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   rvt::Time NextTimer() const;
   void Launch(std::span<rvt::OutgoingPacket> packets);
   void Transmit(std::span<const rvt::OutgoingPacket> packets);
+  void TransmitFromOwnPorts(std::span<const rvt::OutgoingPacket> packets);
   void Replicate(std::span<const rvt::OutgoingPacket> to_one_group);
   bool is_gated() const { return gate_ && gate_->is_active(); }
   void Flush();
@@ -182,6 +188,8 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   int OpenQpnBlock();
 
   const size_t index_;
+  const rvt::IpAddress first_address_;
+  const std::string board_file_;
   Scheduler& scheduler_;
   std::unique_ptr<Link> link_;
   Addressing addressing_;
@@ -198,6 +206,7 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   net::FaultListener* fault_listener_ = nullptr;
   std::set<int> fired_rules_;
   Gate* gate_ = nullptr;
+  Detour* detour_ = nullptr;
 
   QpnAllocator qpns_;
   std::set<uint16_t> ports_;

@@ -11,19 +11,19 @@ namespace {
 
 // Where two groups have one hash, each gets the other's packets, and drops them for their ICRC.
 struct Notice {
-  uint64_t subject : 1 = rvt::Raw(NoticeBoard::Subject::kGroups);
+  uint64_t subject : 2 = rvt::Raw(NoticeBoard::Subject::kGroups);
   uint64_t port : 16 = 0;
   uint64_t address : 32 = 0;  // the last four bytes of the device's
   uint64_t is_v4 : 1 = 0;     // the device's address
-  uint64_t group : 13 = 0;    // a hash
+  uint64_t group : 12 = 0;    // a hash
   uint64_t sign : 1 = 0;
 };
-constexpr int kEndpointBits = 49;
+constexpr int kEndpointBits = 51;
 
 uint32_t TailOf(const rvt::IpAddress& address) { return rvt::Load32(&address.bytes[12]); }
 
 uint64_t NoticeOf(const rvt::IpAddress& group, const rvt::Endpoint& listener) {
-  constexpr uint64_t kPrime = 8191;
+  constexpr uint64_t kPrime = 4093;
   uint64_t hash = 0;
   for (const uint8_t byte : group.bytes) hash = (hash << 8 | byte) % kPrime;
   return std::bit_cast<uint64_t>(Notice{.port = listener.port,

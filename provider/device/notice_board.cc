@@ -7,6 +7,13 @@
 #include <cerrno>
 
 namespace softrvt::provider {
+namespace {
+
+NoticeBoard::Subject SubjectOf(uint64_t notice) {
+  return notice % 2 == 0 ? NoticeBoard::Subject::kBindings : NoticeBoard::Subject(notice % 4);
+}
+
+}  // namespace
 
 int NoticeBoard::Open() {
   if (file_.valid()) return 0;
@@ -34,7 +41,7 @@ std::vector<uint64_t> NoticeBoard::Read(uint64_t like, int free_bits) const {
     flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = length};
     if (length == 0 || fcntl(file_.get(), F_GETLK, &lock) != 0) continue;
     if (lock.l_type == F_UNLCK || lock.l_len != 1) continue;
-    if (lock.l_start % 2 == static_cast<off_t>(subject_)) notices.push_back(lock.l_start);
+    if (SubjectOf(lock.l_start) == subject_) notices.push_back(lock.l_start);
     ranges.emplace_back(start, lock.l_start - start);
     ranges.emplace_back(lock.l_start + 1, start + length - lock.l_start - 1);
   }

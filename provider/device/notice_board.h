@@ -17,8 +17,9 @@ namespace softrvt::provider {
 class NoticeBoard {
  public:
   static constexpr char kOfThisNamespace[] = "/proc/self/ns/net";
-  // It is the lowest bit of a notice, which also keeps the kernel from merging locks that touch.
-  enum class Subject : uint8_t { kBindings, kGroups };
+  // It is in the lowest bits of a notice, which also keeps the kernel from merging locks that
+  // touch. A binding needs all but one bit, so every even notice is one.
+  enum class Subject : uint8_t { kBindings = 0, kGroups = 1, kXrcDomains = 3 };
 
   // Only those who open the same file share a board. An empty path shares with nobody.
   NoticeBoard(std::string path, Subject subject) : path_(std::move(path)), subject_(subject) {}

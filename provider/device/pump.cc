@@ -46,6 +46,20 @@ void Device::Launch(std::span<rvt::OutgoingPacket> packets) {
 }
 
 void Device::Transmit(std::span<const rvt::OutgoingPacket> packets) {
+  const auto is_foreign = [this](const rvt::OutgoingPacket& packet) {
+    return !ports_.contains(packet.route.source.port);
+  };
+  while (detour_) {
+    const auto foreign = std::ranges::find_if(packets, is_foreign);
+    if (foreign == packets.end()) break;
+    TransmitFromOwnPorts({packets.begin(), foreign});
+    detour_->TakeOutgoing(*foreign);
+    packets = {foreign + 1, packets.end()};
+  }
+  TransmitFromOwnPorts(packets);
+}
+
+void Device::TransmitFromOwnPorts(std::span<const rvt::OutgoingPacket> packets) {
   if (!multicast_.in_use()) return link_->Send(packets);
   while (!packets.empty()) {
     const rvt::IpAddress& first = packets.front().route.destination.ip;
@@ -85,7 +99,7 @@ void Device::Flush() {
 
 void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
   if (injector_.BlocksIncoming(engine_.now())) return;
-  if (!is_gated() && !multicast_.in_use()) {
+  if (!is_gated() && !multicast_.in_use() && !detour_) {
     counters_.OnReceived(packets);
     return engine_.Receive(packets);
   }
@@ -93,7 +107,7 @@ void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
     if (is_gated() && !gate_->Admits(*this, packet.route.source)) continue;
     multicast_.RestoreDestination(packet.route);
     counters_.OnReceived({&packet, 1});
-    engine_.Receive({&packet, 1});
+    if (!detour_ || !detour_->TakeIncoming(packet)) engine_.Receive({&packet, 1});
   }
 }
 

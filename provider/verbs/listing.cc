@@ -59,7 +59,7 @@ class Lister {
   }
 
   void List(Qp& qp) {
-    if (qp.target && qp.target->handles.front() != &qp) return;
+    if (qp.target && (!qp.target->is_home() || qp.target->handles().front() != &qp)) return;
     const ibv_qp& base = qp.qp_base;
     const rvt::QpAttributes now = device_.engine().QueryQp(*qp.queue);
     Attributes attributes = qp.domain ? WithPd(*qp.domain) : Attributes();

@@ -15,6 +15,10 @@
 #include "provider/verbs/layer.h"
 #include "provider/verbs/limits.h"
 
+namespace softrvt::provider::xrc {
+class Target;
+}
+
 namespace softrvt::provider::verbs {
 
 // Set as the provider loads. Null without --check.
@@ -47,7 +51,6 @@ using Resources = std::map<uint64_t, Resource*>;  // by ordinal, so that closing
 
 struct Pd;
 struct Xrcd;
-struct XrcTarget;
 
 // Contexts, PDs and AHs belong to no device, so a forked child can go on using its parent's.
 struct Context final : PortObserver, Inventory::Source {
@@ -228,13 +231,13 @@ struct Qp final : abi::QpBase, Resource, EventTarget {
 
   std::optional<PdUse> domain;  // an XRC_RECV QP has the next two instead
   Xrcd* xrcd = nullptr;
-  XrcTarget* target = nullptr;
+  xrc::Target* target = nullptr;
   rvt::Qp* queue = nullptr;
   uint8_t responder_resources = 0;  // its share of its context's
   ibv_qp_cap capacities = {};
   bool signal_all = false;
   uint64_t operations = 0;  // that it takes, as IBV_QP_EX_WITH_* flags
-  ibv_ah_attr path = {};    // as the program gave it
+  ibv_ah_attr path = {};    // as the program gave it; a target has its own
   EventLedger async_events;
   std::unique_ptr<WorkBatch> batch;  // on a QP with the ibv_wr_* calls
 };

@@ -66,7 +66,7 @@ int AddToEngine(Qp& qp) {
               : base.qp_type == IBV_QPT_UD ? rvt::QpType::kUd
                                            : rvt::QpType::kXrc,
       .pd = qp.domain ? qp.domain->id() : rvt::Pd{},
-      .xrcd = qp.xrcd ? qp.xrcd->domain->id : rvt::Xrcd{},
+      .xrcd = qp.xrcd ? qp.xrcd->id : rvt::Xrcd{},
       .send_cq = base.send_cq ? Cq::Of(base.send_cq).queue : nullptr,
       .receive_cq = base.recv_cq ? Cq::Of(base.recv_cq).queue : nullptr,
       .srq = base.srq ? static_cast<Srq*>(base.srq)->queue : nullptr,
@@ -82,13 +82,17 @@ int AddToEngine(Qp& qp) {
       .owner = static_cast<EventTarget*>(&qp),
   };
   GuardedMemory::InstallGuard();  // for inline data, which needs no MR
-  if (const int error = qp.device->AllocateQpn(init.qpn)) {
+  if (const int error = qp.xrcd ? qp.xrcd->sharing->Allocate(init.xrcd, init.qpn)
+                                : qp.device->AllocateQpn(init.qpn)) {
     return Refuse(error, "ibv_create_qp: cannot open a port: %s", strerror(error));
   }
-  XrcTarget* target = qp.xrcd ? &qp.xrcd->domain->targets[init.qpn] : nullptr;
-  if (target) init.owner = static_cast<EventTarget*>(target);
-  qp.queue = qp.device->engine().CreateQp(init);
-  if (target) qp.xrcd->Attach(qp, *target);
+  if (!qp.xrcd) {
+    qp.queue = qp.device->engine().CreateQp(init);
+  } else if ((qp.target = qp.xrcd->sharing->Create(init))) {
+    qp.target->AddHandle(qp);
+    qp.queue = qp.target->queue();
+    ++qp.xrcd->users;
+  }
   base.handle = base.qp_num = rvt::Raw(init.qpn);
   qp.async_events.Open(Context::Of(base.context).async_events, &base);
   if (qp.queue) CountUse(base, 1);
@@ -190,11 +194,13 @@ int DestroyQp(ibv_qp* handle) {
 
 int Qp::Retire() {
   Context::Of(qp_base.context).responder_resources -= responder_resources;
-  if (!xrcd || xrcd->Detach(*this)) {
+  if (xrcd) {
+    xrcd->sharing->Release(*target, *this);
+    --xrcd->users;
+  } else {
     device->multicast().DetachFromAll(qpn());
     device->engine().DestroyQp(*queue);
     device->FreeQpn(qpn());
-    if (xrcd) xrcd->domain->targets.erase(qpn());
   }
   CountUse(qp_base, -1);
   async_events.WithdrawUnread();

@@ -75,10 +75,21 @@ void WarnIfOnAnotherHost(Device& device, const rvt::Endpoint& peer) {
   Warn("a path without a GID stays on its own --host (most programs take -g 0 or -x 0)");
 }
 
-int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
+using Settings = xrc::Settings;
+
+bool IsAtHomeElsewhere(const Qp& qp) { return qp.target && !qp.target->is_home(); }
+
+// These three need the lock.
+Settings SettingsOf(Qp& qp) {
+  if (!qp.target) return {qp.device->engine().QueryQp(*qp.queue), qp.path};
+  qp.xrcd->sharing->CatchUp();
+  return qp.target->settings();
+}
+
+// Turns the QP's present settings into those that the program asks for.
+int Revise(Qp& qp, const ibv_qp_attr& given, int mask, Settings& settings) {
   Device& device = *qp.device;
-  const Device::Lock lock(device);
-  rvt::QpAttributes next = device.engine().QueryQp(*qp.queue);
+  rvt::QpAttributes& next = settings.attributes;
   const auto from = ToVerbs(next.state);
   const ibv_qp_state to = mask & IBV_QP_STATE ? given.qp_state : from;
   if ((mask & IBV_QP_CUR_STATE) && given.cur_qp_state != from) {
@@ -87,8 +98,8 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
   }
   if (const int error = CheckTransition(qp.qp_base.qp_type, from, to, mask)) return error;
   if (const int error = CheckAttributes(given, mask)) return error;
-  uint64_t& resources = Context::Of(qp.qp_base.context).responder_resources;
-  const uint64_t others = resources - qp.responder_resources;
+  const uint64_t others =
+      Context::Of(qp.qp_base.context).responder_resources - qp.responder_resources;
   Apply(given, mask, next);
   if (others + next.max_dest_rd_atomic > adapter.max_res_rd_atom) {
     return Refuse(ENOMEM, "ibv_modify_qp: other QPs hold %lu of max_res_rd_atom (%lu)", others,
@@ -106,34 +117,68 @@ int Modify(Qp& qp, const ibv_qp_attr& given, int mask) {
     next.route = device.RouteOf(path, qp.qpn(), next.destination_qpn);
     if (!given.ah_attr.is_global) WarnIfOnAnotherHost(device, next.route.destination);
     if (!device.AcceptsPeer(qp.qpn(), next)) return errno = EHOSTUNREACH;
+    settings.path = given.ah_attr;
   }
-  if (const int error = ErrnoOf(device.engine().ModifyQp(*qp.queue, next))) return error;
-  qp.responder_resources = to == IBV_QPS_RESET ? 0 : next.max_dest_rd_atomic;
-  resources = others + qp.responder_resources;
-  if (mask & IBV_QP_AV) qp.path = given.ah_attr;
-  if (to == IBV_QPS_RESET) {
-    qp.path = {};
-    device.engine().PurgeCompletions(*qp.queue);
+  if (to == IBV_QPS_RESET) settings.path = {};
+  return 0;
+}
+
+void CountResponderResources(Qp& qp, const rvt::QpAttributes& now) {
+  uint64_t& resources = Context::Of(qp.qp_base.context).responder_resources;
+  resources -= qp.responder_resources;
+  qp.responder_resources = now.state == rvt::QpState::kReset ? 0 : now.max_dest_rd_atomic;
+  resources += qp.responder_resources;
+}
+
+int ModifyHere(Qp& qp, const ibv_qp_attr& given, int mask) {
+  rvt::Engine& engine = qp.device->engine();
+  const Device::Lock lock(*qp.device);
+  Settings settings = SettingsOf(qp);
+  if (const int error = Revise(qp, given, mask, settings)) return error;
+  if (const int error = qp.target ? qp.target->Modify(settings)
+                                  : ErrnoOf(engine.ModifyQp(*qp.queue, settings.attributes))) {
+    return error;
   }
-  if (qp.target) {
-    for (Qp* handle : qp.target->handles) handle->path = qp.path;
+  qp.path = settings.path;
+  CountResponderResources(qp, settings.attributes);
+  engine.PurgeCompletions(*qp.queue);
+  qp.device->Send();
+  return 0;
+}
+
+int ModifyElsewhere(Qp& qp, const ibv_qp_attr& given, int mask) {
+  xrc::Sharing& sharing = *qp.xrcd->sharing;
+  Settings settings;
+  if (const int error = sharing.Query(*qp.target, settings)) return error;
+  {
+    const Device::Lock lock(*qp.device);
+    if (const int error = Revise(qp, given, mask, settings)) return error;
   }
-  device.Send();
+  if (const int error = sharing.Modify(*qp.target, settings)) return error;
+  const Device::Lock lock(*qp.device);
+  CountResponderResources(qp, settings.attributes);
   return 0;
 }
 
 int ModifyQp(ibv_qp* handle, ibv_qp_attr* attributes, int mask) {
   Qp& qp = Qp::Of(handle);
   if (const int error = CheckUsable(*qp.device)) return error;
-  const int error = Modify(qp, *attributes, mask & ~IgnoredAttributes(handle->qp_type));
+  mask &= ~IgnoredAttributes(handle->qp_type);
+  const int error = (IsAtHomeElsewhere(qp) ? ModifyElsewhere : ModifyHere)(qp, *attributes, mask);
   return error ? errno = error : 0;
 }
 
 int QueryQp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* init) {
   Qp& qp = Qp::Of(handle);
   if (const int error = CheckUsable(*qp.device)) return error;
-  const Device::Lock lock(*qp.device);
-  const rvt::QpAttributes now = qp.device->engine().QueryQp(*qp.queue);
+  Settings settings;
+  if (!IsAtHomeElsewhere(qp)) {
+    const Device::Lock lock(*qp.device);
+    settings = SettingsOf(qp);
+  } else if (const int error = qp.xrcd->sharing->Query(*qp.target, settings)) {
+    return errno = error;
+  }
+  const rvt::QpAttributes& now = settings.attributes;
   const auto state = ToVerbs(now.state);
   *attributes = {.qp_state = state,
                  .cur_qp_state = state,
@@ -145,7 +190,7 @@ int QueryQp(ibv_qp* handle, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_a
                  .dest_qp_num = rvt::Raw(now.destination_qpn),
                  .qp_access_flags = now.access,
                  .cap = qp.capacities,
-                 .ah_attr = qp.path,
+                 .ah_attr = settings.path,
                  .sq_draining = now.draining,
                  .max_rd_atomic = now.max_rd_atomic,
                  .max_dest_rd_atomic = now.max_dest_rd_atomic,

@@ -12,16 +12,14 @@ int CheckSize(uint32_t max_wr) {
                 max_wr);
 }
 
-// An XRC SRQ's number is taken from among the QPNs, which no two processes share. So a request for
-// another process's SRQ cannot land in one of ours.
 int AddToEngine(Srq& srq) {
   rvt::SrqInit init = {srq.domain.id(), srq.max_wr, srq.max_sge, static_cast<EventTarget*>(&srq)};
   if (srq.xrcd) {
     rvt::Qpn number{};
-    if (const int error = srq.device->AllocateQpn(number)) {
+    if (const int error = srq.xrcd->sharing->Allocate(srq.xrcd->id, number)) {
       return Refuse(error, "ibv_create_srq_ex: cannot open a port: %s", strerror(error));
     }
-    init.xrcd = srq.xrcd->domain->id;
+    init.xrcd = srq.xrcd->id;
     init.number = srq.number = rvt::Srqn{rvt::Raw(number)};
     init.cq = srq.cq->queue;
   }

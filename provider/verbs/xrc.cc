@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <set>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -14,60 +14,15 @@
 namespace softrvt::provider::verbs {
 namespace {
 
-// The domains of a process. It needs the lock.
-class XrcDomains final : public rvt::Observer {
- public:
-  static XrcDomains& Get() {
-    Process& process = *Process::Get();
-    if (XrcDomains* domains = process.Find<XrcDomains>()) return *domains;
-    XrcDomains& domains = process.Attach(std::make_unique<XrcDomains>());
-    for (const auto& device : process.devices()) {
-      device->engine().Subscribe(domains, {rvt::Topic::kProblems});
-    }
-    return domains;
-  }
-
-  // Returns 0 or the errno that Linux gives.
-  int Open(const std::optional<XrcDomain::File>& file, int flags, Xrcd& xrcd) {
-    if (const auto found = file ? by_file_.find(*file) : by_file_.end(); found != by_file_.end()) {
-      if (flags & O_EXCL) return Refuse(EINVAL, "ibv_open_xrcd: O_EXCL, and the file has a domain");
-      xrcd.domain = found->second.lock();
-      return 0;
-    }
-    if (file && !(flags & O_CREAT)) {
-      Explain(Case::kNoDomain, "ibv_open_xrcd: no O_CREAT, and the file has no domain");
-      return errno = EAGAIN;
-    }
-    if (file && (flags & O_EXCL)) {
-      Explain(Case::kExclusive, "ibv_open_xrcd: O_EXCL keeps no other process out");
-    }
-    xrcd.domain = std::make_shared<XrcDomain>(XrcDomain{rvt::Xrcd{++last_id_}, file});
-    if (file) by_file_[*file] = xrcd.domain;
-    return 0;
-  }
-
-  void Close(Xrcd& xrcd) {
-    if (xrcd.domain.use_count() == 1 && xrcd.domain->file) by_file_.erase(*xrcd.domain->file);
-    xrcd.domain.reset();
-  }
-
-  // These may work on an adapter, so the first of each kind is explained even without -v.
-  enum class Case { kNoDomain, kExclusive, kNoQp, kNoSrq };
-  void Explain(Case kind, const std::string& what) {
-    if (!explained_.insert(kind).second) return;
-    Warn("%s (in softrvt, processes do not share XRC domains)", what.c_str());
-  }
-
- private:
-  void OnProblem(const rvt::Problem& problem) override {
-    if (problem.kind == rvt::ProblemKind::kUnknownSrq)
-      Explain(Case::kNoSrq, std::string(problem.text));
-  }
-
-  std::map<XrcDomain::File, std::weak_ptr<XrcDomain>> by_file_;
-  std::set<Case> explained_;
-  uint32_t last_id_ = 0;
-};
+// Made on first use. It needs the lock.
+xrc::Sharing& SharingOf(Device& device) {
+  using ByDevice = std::map<Device*, xrc::Sharing*>;
+  Process& process = *Process::Get();
+  ByDevice* all = process.Find<ByDevice>();
+  xrc::Sharing*& sharing = (all ? *all : process.Attach(std::make_unique<ByDevice>()))[&device];
+  if (!sharing) sharing = &device.Attach(std::make_unique<xrc::Sharing>(device));
+  return *sharing;
+}
 
 ibv_xrcd* OpenXrcd(ibv_context* context, ibv_xrcd_init_attr* init) {
   if (!adapter.has_xrc()) return Fail(RefuseAsAbsent("XRC"));
@@ -78,21 +33,24 @@ ibv_xrcd* OpenXrcd(ibv_context* context, ibv_xrcd_init_attr* init) {
     return Fail(Refuse(EINVAL, "ibv_open_xrcd: comp_mask needs both FD and OFLAGS"));
   }
   auto xrcd = std::make_unique<Xrcd>(context);
-  std::optional<XrcDomain::File> file;
+  struct stat file = {};
   if (init->fd != -1) {
-    struct stat status = {};
-    if (fstat(init->fd, &status) != 0) {
+    if (fstat(init->fd, &file) != 0) {
       return Fail(Refuse(EBADF, "ibv_open_xrcd: descriptor %d is not open", init->fd));
     }
-    file.emplace(Context::Of(context).device_index, status.st_dev, status.st_ino);
     // Unlike a duplicate, this neither keeps the program's locks on the file nor drops them.
     const std::string path = "/proc/thread-self/fd/" + std::to_string(init->fd);
     xrcd->inode_fd = open(path.c_str(), O_PATH | O_CLOEXEC);
     if (xrcd->inode_fd < 0)
       return Fail(Refuse(errno, "ibv_open_xrcd: cannot open %s", path.c_str()));
   }
-  return Create(context, Kind::kXrcd, std::move(xrcd),
-                [&](Xrcd& opened) { return XrcDomains::Get().Open(file, init->oflags, opened); });
+  return Create(context, Kind::kXrcd, std::move(xrcd), [&](Xrcd& opened) {
+    opened.sharing = &SharingOf(*opened.device);
+    xrc::Domains& domains = opened.sharing->domains();
+    if (init->fd != -1) return domains.Open(file, init->oflags, opened.id);
+    opened.id = domains.OpenPrivate();
+    return 0;
+  });
 }
 
 int CloseXrcd(ibv_xrcd* xrcd) {
@@ -110,30 +68,30 @@ ibv_qp* OpenQp(ibv_context* context, ibv_qp_open_attr* wanted) {
   }
   if (CheckXrcd("ibv_open_qp", context, wanted->xrcd) != 0) return nullptr;
   Xrcd& xrcd = *static_cast<Xrcd*>(wanted->xrcd);
-  Qp* opened = Create(context, Kind::kQp, std::make_unique<Qp>(), [&](Qp& qp) {
-    const auto found = xrcd.domain->targets.find(rvt::Qpn{wanted->qp_num});
-    if (found == xrcd.domain->targets.end()) {
-      XrcDomains::Get().Explain(XrcDomains::Case::kNoQp, "ibv_open_qp: the domain has no QP " +
-                                                             std::to_string(wanted->qp_num));
-      return EINVAL;
-    }
-    const Qp& first = *found->second.handles.front();
-    qp.queue = first.queue;
-    qp.path = first.path;
-    qp.qp_base = {
-        .context = context,
-        .qp_context = wanted->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? wanted->qp_context : nullptr,
-        .handle = wanted->qp_num,
-        .qp_num = wanted->qp_num,
-        .state = ToVerbs(qp.device->engine().QueryQp(*qp.queue).state),
-        .qp_type = IBV_QPT_XRC_RECV,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .cond = PTHREAD_COND_INITIALIZER};
-    qp.async_events.Open(Context::Of(context).async_events, &qp.qp_base);
-    xrcd.Attach(qp, found->second);
-    return 0;
-  });
-  return opened ? &opened->qp_base : nullptr;
+  auto qp = std::make_unique<Qp>();
+  qp->device = xrcd.device;
+  qp->xrcd = &xrcd;
+  qp->qp_base = {
+      .context = context,
+      .qp_context = wanted->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? wanted->qp_context : nullptr,
+      .handle = wanted->qp_num,
+      .qp_num = wanted->qp_num,
+      .qp_type = IBV_QPT_XRC_RECV,
+      .mutex = PTHREAD_MUTEX_INITIALIZER,
+      .cond = PTHREAD_COND_INITIALIZER};
+  if (const int error = xrcd.sharing->Open(xrcd.id, qp->qpn(), *qp, qp->target)) return Fail(error);
+
+  const Device::Lock lock(*qp->device);
+  if (const int error = Context::Of(context).Admit(Kind::kQp)) {
+    xrcd.sharing->Release(*qp->target, *qp);
+    return Fail(error);
+  }
+  Context::Of(context).List(Kind::kQp, *qp);
+  ++xrcd.users;
+  qp->queue = qp->target->queue();
+  qp->qp_base.state = ToVerbs(qp->target->settings().attributes.state);
+  qp->async_events.Open(Context::Of(context).async_events, &qp->qp_base);
+  return &qp.release()->qp_base;
 }
 
 }  // namespace
@@ -145,19 +103,6 @@ int CheckXrcd(const char* verb, const ibv_context* context, const ibv_xrcd* xrcd
   return CheckUsable(*static_cast<const Xrcd*>(xrcd)->device);
 }
 
-void Xrcd::Attach(Qp& qp, XrcTarget& target) {
-  target.handles.push_back(&qp);
-  qp.xrcd = this;
-  qp.target = &target;
-  ++users;
-}
-
-bool Xrcd::Detach(Qp& qp) {
-  --users;
-  std::erase(qp.target->handles, &qp);
-  return qp.target->handles.empty();
-}
-
 void Xrcd::ReleaseInode() {
   if (inode_fd < 0) return;
   const int error = errno;
@@ -167,7 +112,7 @@ void Xrcd::ReleaseInode() {
 
 int Xrcd::Retire() {
   if (users > 0) return Refuse(EBUSY, "ibv_close_xrcd: %u QPs or SRQs still belong to it", users);
-  XrcDomains::Get().Close(*this);
+  sharing->domains().Close(id);
   ReleaseInode();
   return 0;
 }

@@ -29,6 +29,8 @@ class Service {
   // True if unfinished work of the service itself needs the region.
   virtual bool StillNeeds(MrId) { return false; }
   virtual void QueryPsns(QpAttributes& attributes) const = 0;
+  virtual ResponderProgress Progress() { return {}; }
+  virtual void GoOnFrom(const ResponderProgress&) {}
   virtual std::string DescribeWait() const { return {}; }
 };
 

@@ -20,6 +20,8 @@ class Connection final : public Service {
   void Stop() override;
   bool StillNeeds(MrId mr) override { return responder.ack_queue().StillNeeds(mr); }
   void QueryPsns(QpAttributes& attributes) const override;
+  ResponderProgress Progress() override { return responder.Progress(); }
+  void GoOnFrom(const ResponderProgress& progress) override { responder.GoOnFrom(progress); }
   std::string DescribeWait() const override;
 
   Header NewHeader(Psn psn) const {

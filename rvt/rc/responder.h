@@ -20,6 +20,8 @@ class Responder {
   bool Build(PacketWriter& writer);
   void SayFarewell(PacketWriter& writer);
   void Stop();
+  ResponderProgress Progress();
+  void GoOnFrom(const ResponderProgress& progress);
 
   Psn r_psn() const { return r_psn_; }
   AckQueue& ack_queue() { return ack_queue_; }
@@ -72,6 +74,7 @@ class Responder {
   Psn r_psn_;
   Msn r_msn_;
   bool has_executed_ = false;
+  bool in_message_elsewhere_ = false;  // another engine's copy of the QP has begun one
   uint64_t entries_accepted_ = 0;
 
   std::optional<uint8_t> r_nak_state_;  // the syndrome of the NAK that stands for r_psn

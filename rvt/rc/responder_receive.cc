@@ -17,6 +17,26 @@ void Responder::Stop() {
   acks_deferred_ = 0;
 }
 
+ResponderProgress Responder::Progress() {
+  return {.psn = r_psn_ - Psn(),
+          .msn = r_msn_ - Msn(),
+          .nak = r_nak_state_,
+          .has_executed = has_executed_,
+          .in_message = qp_.inbox.in_message() || in_message_elsewhere_,
+          .at_rest = prompt_acks_.empty() && acks_deferred_ == 0 && !nak_due_ &&
+                     !ack_queue_.NextToAnswer()};
+}
+
+// RC-110
+void Responder::GoOnFrom(const ResponderProgress& progress) {
+  r_psn_ = Psn(progress.psn);
+  r_msn_ = Msn(progress.msn);
+  r_nak_state_ = progress.nak;
+  nak_due_ = false;
+  has_executed_ = progress.has_executed;
+  in_message_elsewhere_ = progress.in_message && !qp_.inbox.in_message();
+}
+
 Psn Responder::Unwrap(uint32_t wire) const {
   if (qp_.env.Planted(Mutant::kPsnIgnoresWrap)) return r_psn_ - r_psn_.wire() + wire;
   return r_psn_.Nearest(wire);
@@ -56,13 +76,13 @@ bool Responder::SelectSrq(const Header& header) {
   Srq* srq = qp_.FindSrq(header.srq());
   if (srq == nullptr) {
     qp_.env.events.Report(
-        {ProblemKind::kUnknownSrq, qp_.qpn()},
+        {ProblemKind::kTransport, qp_.qpn()},
         "the peer's %s at PSN %#x is for SRQ %#x, which is not in the QP's XRC domain",
         header.info().name, header.psn, Raw(header.srq()));
     Refuse(NakCode::kInvalidRequest);
     return false;
   }
-  if (qp_.inbox.in_message() && srq != qp_.inbox.xrc_srq()) {
+  if (in_message_elsewhere_ || (qp_.inbox.in_message() && srq != qp_.inbox.xrc_srq())) {
     RefuseAsInvalid(header.info().name, "names another SRQ in the middle of a message");
     return false;
   }

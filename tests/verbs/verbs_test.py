@@ -8,7 +8,7 @@ from tests.harness import run_pair
 
 
 def test_every_case(host):
-    process = host.run(["verbs_cases"])
+    process = host.run(["verbs_cases", "--gtest_filter=-SharedXrc.*"])
     assert len(process.stats) == 3, "each forked child has a device, and counters, of its own"
 
 
@@ -69,11 +69,54 @@ def test_xrc_between_processes(host, options):
     assert "--check" in options or sum(end.total("retransmits") for end in pair) > 0
 
 
-def test_what_needs_a_shared_xrc_domain_is_explained(host):
-    line = ["verbs_cases", "--gtest_also_run_disabled_tests", "--gtest_filter=Xrc.*SharesNothing"]
-    lines = host.run(line).stderr.splitlines()
-    for failure in ("ibv_open_qp: the domain has no QP", "is not in the QP's XRC domain"):
-        assert any(failure in each and "do not share XRC domains" in each for each in lines)
+@pytest.mark.parametrize("options", [
+    [], ["--link", "shm"], ["--check"], ["--virtual", "--seeds", "1..10"],
+    ["--virtual", "--seed", 1, "--verify"]], ids=str)
+def test_rc_110_processes_share_an_xrc_domain(host, options):
+    host.run(["verbs_cases", "--gtest_filter=SharedXrc.*"], options)
+
+
+# The other cases await a NAK, which is sent only once.
+@pytest.mark.parametrize("options", [["--seed", 1], ["--virtual", "--seeds", "1..20"]], ids=str)
+def test_rc_110_shared_xrc_transfers_survive_loss(host, options):
+    cases = "SharedXrc.OneQpFeeds*:SharedXrc.ReadsAndWrites*:SharedXrc.Atomics*"
+    process = host.run(["verbs_cases", f"--gtest_filter={cases}"], ["--loss", "5%", *options])
+    assert "[  PASSED  ] 3 tests" in process.stdout
+
+
+def test_rc_110_taking_turns_costs_no_retransmission(host):
+    line = ["verbs_cases", "--gtest_filter=SharedXrc.Atomics*:SharedXrc.Reads*"]
+    process = host.run(line, ["--virtual"])
+    assert process.total("packets_sent") > 256 and process.total("retransmits") == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--loss", "5%", "--seed", 1]], ids=str)
+def test_xrc_with_several_clients(host, options):
+    port = host.free_port()
+    line = ["ibv_xsrq_pingpong", "-p", port, "-g", 0, "-n", 20, "-s", 16384]
+    server = host.start([*line, "-c", 3], options)
+    host.wait_for_port(server, port)
+    clients = [host.start([*line, "127.0.0.1"], options) for _ in range(3)]
+    assert all("success" in end.finish().stdout for end in [*clients, server])
+
+
+@pytest.mark.parametrize("options, shared", [("", True), ("--host 1", False)])
+def test_only_processes_of_one_host_share_an_xrc_domain(host, options, shared):
+    holder = """
+import os, subprocess, sys
+import pyverbs.enums as verbs
+from pyverbs.device import Context
+from pyverbs.xrcd import XRCD, XRCDInitAttr
+
+mask = verbs.IBV_XRCD_INIT_ATTR_FD | verbs.IBV_XRCD_INIT_ATTR_OFLAGS
+attributes = XRCDInitAttr(mask, os.O_CREAT | os.O_EXCL, os.open("holder.py", os.O_RDONLY))
+domain = XRCD(Context(name="softrvt0"), attributes)
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
+    (host.directory / "holder.py").write_text(holder)
+    line = f"/usr/bin/python3 holder.py softrvt run {options} -- /usr/bin/python3 holder.py true"
+    process = host.run(line.split(), ["-v"], status=int(shared))
+    assert ("O_EXCL, and the file has a domain" in process.stderr) == shared
 
 
 def test_the_checker_knows_xrc_domains(host):

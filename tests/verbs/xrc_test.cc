@@ -1,82 +1,10 @@
 // XRC domains, SRQs and QPs. The protocol's side is in conformance/cases/rc/xrc.rvt.
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdio>
 #include <cstring>
 
-#include "tests/verbs/fixture.h"
+#include "tests/verbs/xrc_fixture.h"
 
 namespace softrvt::verbs_test {
 namespace {
-
-class Xrc : public Verbs {
- protected:
-  void SetUp() override {
-    ASSERT_NO_FATAL_FAILURE(Verbs::SetUp());
-    ASSERT_NE(file, nullptr);
-  }
-  void TearDown() override {
-    Verbs::TearDown();
-    if (file) std::fclose(file);
-  }
-
-  static ibv_xrcd* Open(ibv_context* in, int fd, int flags) {
-    ibv_xrcd_init_attr init = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd, flags};
-    return ibv_open_xrcd(in, &init);
-  }
-  ibv_xrcd* Open(int flags = O_CREAT) { return Open(context, fileno(file), flags); }
-
-  ibv_srq* NewSrq(ibv_xrcd* domain, ibv_cq* cq) {
-    ibv_srq_init_attr_ex init = {.attr = {4, 1},
-                                 .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                              IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                                 .srq_type = IBV_SRQT_XRC,
-                                 .pd = pd,
-                                 .xrcd = domain,
-                                 .cq = cq};
-    return ibv_create_srq_ex(context, &init);
-  }
-  static uint32_t NumberOf(ibv_srq* srq) {
-    uint32_t number = 0;
-    EXPECT_EQ(ibv_get_srq_num(srq, &number), 0);
-    return number;
-  }
-  void Supply(ibv_srq* srq) {
-    ibv_sge piece = Piece(target(), kHalf);
-    ibv_recv_wr wr = {.sg_list = &piece, .num_sge = 1};
-    ibv_recv_wr* bad = nullptr;
-    EXPECT_EQ(ibv_post_srq_recv(srq, &wr, &bad), 0);
-  }
-
-  static ibv_qp* NewReceiver(ibv_xrcd* domain) {
-    ibv_qp_init_attr_ex init = {
-        .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
-    return ibv_create_qp_ex(domain->context, &init);
-  }
-  static ibv_qp* OpenQp(ibv_xrcd* domain, uint32_t qpn) {
-    ibv_qp_open_attr wanted = {
-        .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-        .qp_num = qpn,
-        .xrcd = domain,
-        .qp_type = IBV_QPT_XRC_RECV};
-    return ibv_open_qp(domain->context, &wanted);
-  }
-  // `a` sends to `b`.
-  void ConnectInto(ibv_xrcd* domain) {
-    b = NewReceiver(domain);
-    ConnectPair(IBV_QPT_XRC_SEND);
-  }
-  ibv_wc_status Send(uint32_t srqn, ibv_wr_opcode opcode = IBV_WR_SEND, uint32_t length = 100) {
-    ibv_send_wr wr = Request(opcode, length);
-    wr.qp_type.xrc.remote_srqn = srqn;
-    return Execute(a, wr);
-  }
-
-  std::FILE* file = std::tmpfile();
-};
 
 TEST_F(Xrc, WorksOnlyIfAdvertised) {
   const int expected = device.device_cap_flags & IBV_DEVICE_XRC ? 0 : EOPNOTSUPP;
@@ -171,29 +99,6 @@ TEST_F(Xrc, AnOpenedQpOutlivesTheContextThatMadeIt) {
   for (ibv_qp* handle : {b, twin}) EXPECT_EQ(AwaitAsyncEvent().element.qp, handle);
   for (ibv_qp* handle : {b, twin}) EXPECT_EQ(ibv_destroy_qp(handle), 0);
   EXPECT_EQ(ErrnoIfNull(OpenQp(domain, qpn)), EINVAL);
-}
-
-// verbs_test.py runs the next two. Each process's first SRQ must have a number of its own.
-TEST_F(Xrc, DISABLED_AnotherProcessSharesNothing) {
-  int sockets[2] = {};
-  ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets), 0);
-  uint32_t theirs[2] = {};
-  const pid_t child = fork();
-  close(sockets[child == 0]);
-  ibv_srq* srq = NewSrq(Open(), NewCq());
-  if (child == 0) {
-    const uint32_t own[] = {NumberOf(srq), NewReceiver(Open())->qp_num};
-    _exit(write(sockets[0], own, sizeof own) < 0 || read(sockets[0], theirs, 1) != 0);
-  }
-  ASSERT_EQ(read(sockets[1], theirs, sizeof theirs), 8);
-  Supply(srq);
-  ConnectInto(Open());
-  EXPECT_EQ(ErrnoIfNull(OpenQp(Open(), theirs[1])), EINVAL);
-  EXPECT_EQ(Send(theirs[0]), IBV_WC_REM_INV_REQ_ERR);
-  close(sockets[1]);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
 }
 
 // Without --check it would read freed memory.

@@ -1,14 +1,13 @@
 #include "provider/link/shm/rendezvous.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstddef>
-#include <cstdio>
 #include <cstring>
+#include <string>
 
+#include "provider/link/local_socket.h"
 #include "provider/link/socket_address.h"
 
 namespace softrvt::provider::shm {
@@ -17,16 +16,10 @@ namespace {
 // It is part of each name, so that builds whose rings differ never meet.
 constexpr int kLayout = 1;
 
-struct Name {
-  explicit Name(const rvt::Endpoint& port) {
-    size += std::snprintf(&address.sun_path[1], sizeof address.sun_path - 1, "softrvt-shm%d-%s:%u",
-                          kLayout, TextOf(port.ip).c_str(), port.port);
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
-
-  sockaddr_un address = {AF_UNIX};
-  socklen_t size = offsetof(sockaddr_un, sun_path) + 1;
-};
+std::string NameOf(const rvt::Endpoint& port) {
+  return "softrvt-shm" + std::to_string(kLayout) + "-" + TextOf(port.ip) + ":" +
+         std::to_string(port.port);
+}
 
 // The writer's address, with the ring's file beside it.
 struct Offer {
@@ -38,51 +31,16 @@ struct Offer {
   msghdr message = {nullptr, 0, &data, 1, control, CMSG_LEN(sizeof(int))};
 };
 
-int NewSocket() { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
-
-// Returns -1, and keeps errno.
-int Close(int descriptor) {
+void CloseKeepingErrno(int descriptor) {
   const int error = errno;
   close(descriptor);
   errno = error;
-  return -1;
-}
-
-bool IsSameUser(int connection) {
-  ucred peer = {};
-  socklen_t size = sizeof peer;
-  return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
 }
 
 }  // namespace
 
-int Listen(const rvt::Endpoint& port) {
-  const Name name(port);
-  const int listener = NewSocket();
-  if (listener < 0) return -1;
-  const bool listens =
-      bind(listener, name.get(), name.size) == 0 && listen(listener, SOMAXCONN) == 0;
-  return listens ? listener : Close(listener);
-}
-
-int Connect(const rvt::Endpoint& port) {
-  const Name name(port);
-  const int connection = NewSocket();
-  if (connection < 0) return -1;
-  if (connect(connection, name.get(), name.size) != 0) return Close(connection);
-  if (IsSameUser(connection)) return connection;
-  errno = ECONNREFUSED;
-  return Close(connection);
-}
-
-int Accept(int listener) {
-  for (;;) {
-    const int connection = accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (connection < 0 || IsSameUser(connection)) return connection;
-    close(connection);
-  }
-}
+int Listen(const rvt::Endpoint& port) { return local::Listen(NameOf(port), SOCK_STREAM); }
+int Connect(const rvt::Endpoint& port) { return local::Connect(NameOf(port), SOCK_STREAM); }
 
 std::unique_ptr<RingMemory> OfferRing(int connection, size_t bytes, const rvt::IpAddress& source) {
   const int file = RingMemory::CreateFile(bytes);
@@ -94,7 +52,7 @@ std::unique_ptr<RingMemory> OfferRing(int connection, size_t bytes, const rvt::I
   *rights = {CMSG_LEN(sizeof file), SOL_SOCKET, SCM_RIGHTS};
   std::memcpy(CMSG_DATA(rights), &file, sizeof file);
   if (memory && sendmsg(connection, &offer.message, MSG_NOSIGNAL) < 0) memory.reset();
-  Close(file);
+  CloseKeepingErrno(file);
   return memory;
 }
 
@@ -111,7 +69,7 @@ std::unique_ptr<RingMemory> TakeRing(int connection, rvt::IpAddress& source) {
   std::memcpy(&file, CMSG_DATA(rights), sizeof file);
   std::unique_ptr<RingMemory> memory =
       size == sizeof source.bytes ? RingMemory::Map(file) : nullptr;
-  Close(file);
+  CloseKeepingErrno(file);
   return memory;
 }
 

@@ -1,6 +1,5 @@
-// How a writer gives a ring to its reader. Each port listens on an abstract Unix socket, which has
-// no file and goes with its process. The connection then serves as the ring's bell, and hangs up
-// when either end is gone. No call waits.
+// How a writer gives a ring to its reader. Each port listens on a local socket. The connection then
+// serves as the ring's bell, and hangs up when either end is gone. No call waits.
 #pragma once
 
 #include <memory>
@@ -9,11 +8,9 @@
 
 namespace softrvt::provider::shm {
 
-// These three return a descriptor, or -1 with errno set. Another user's process counts as absent:
-// Connect gives ECONNREFUSED, and Accept passes it over.
+// As in local_socket.h.
 int Listen(const rvt::Endpoint& port);
 int Connect(const rvt::Endpoint& port);
-int Accept(int listener);
 
 // Both return null, with errno set, on failure. EAGAIN says that the ring is yet to come.
 std::unique_ptr<RingMemory> OfferRing(int connection, size_t bytes, const rvt::IpAddress& source);

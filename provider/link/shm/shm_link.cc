@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "provider/link/local_socket.h"
 #include "provider/link/mismatch.h"
 #include "provider/link/shm/rendezvous.h"
 #include "provider/link/udp/udp_link.h"
@@ -308,7 +309,7 @@ void ShmLink::Look(bool silence_bells) {
 
 void ShmLink::AcceptAll() {
   for (const auto& [port, listener] : listeners_) {
-    for (int connection = 0; (connection = shm::Accept(listener.get())) >= 0;) {
+    for (int connection = 0; (connection = local::Accept(listener.get())) >= 0;) {
       Inbound& inbound = *inbound_.emplace_back(std::make_unique<Inbound>());
       inbound.number = ++last_number_;
       inbound.port = port;
