@@ -160,6 +160,7 @@ void Engine::SendManagementDatagram(const Route& route, Bytes mad, bool farewell
   device_->SendManagementDatagram(route, mad, farewell);
 }
 
+const Served& Engine::served() const { return device_->env.served; }
 Usage Engine::usage() const { return device_->usage(); }
 
 std::string Engine::DescribeWaits() const {

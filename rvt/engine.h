@@ -107,6 +107,7 @@ class Engine {
   // It leaves after any farewell ACK. If it is a farewell itself, it is exempt from faults.
   void SendManagementDatagram(const Route& route, Bytes mad, bool farewell = false);
 
+  const Served& served() const;
   Usage usage() const;
   // One line for each QP with unfinished work, saying what it waits for.
   std::string DescribeWaits() const;

@@ -193,6 +193,14 @@ struct QpAttributes {
   bool draining = false;        // set by a query
 };
 
+// The requests that an engine has taken from its peers, not counting duplicates.
+struct Served {
+  uint64_t sends = 0;
+  uint64_t writes = 0;
+  uint64_t reads = 0;
+  uint64_t atomics = 0;
+};
+
 // How far a responder has come. Engines that serve one XRC QP in turns pass it on (RC-110).
 struct ResponderProgress {
   int64_t psn = 0;  // the next one expected, unwrapped

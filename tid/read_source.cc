@@ -34,6 +34,7 @@ void ReadSource::Accept(const Packet& packet) {
     return responder_.Refuse(rvt::NakCode::kAccess);
   }
   SegmentOf(responder_.Accept(std::move(entry), segment->packets)) = *segment;
+  ++peer_.qp.env.served.reads;
 }
 
 // TID-77

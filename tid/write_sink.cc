@@ -71,6 +71,7 @@ void WriteSink::Accept(const Header& header) {
   const uint32_t segments = rvt::PacketsFor(reth.length, peer_.local_segment_bytes());
   writes_.Push(
       {responder_.Accept(std::move(entry), segments), psn, psn + segments - 1, reth.length, psn});
+  ++peer_.qp.env.served.writes;
   ArmKeepalive();
   MapSegments(/*may_park=*/true);
 }

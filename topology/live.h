@@ -23,6 +23,10 @@ enum class Tally : uint8_t {
   kUnicastReceived,
   kMulticastReceived,
   kWordsReceived,
+  kSendsServed,
+  kWritesServed,
+  kReadsServed,
+  kAtomicsServed,
   kDiscarded,
   kDamaged,
   kBadIcrcs,
@@ -94,6 +98,7 @@ inline constexpr CounterFile kCounterFiles[] = {
     {"hw_counters/rcvd_pkts", Tally::kUnicastReceived, Tally::kMulticastReceived},
     {"hw_counters/rcvd_rnr_err", Tally::kRnrNaksReceived},
     {"hw_counters/rcvd_seq_err", Tally::kSequenceNaksReceived},
+    {"hw_counters/rdma_recvs", Tally::kSendsServed},
     {"hw_counters/rdma_sends", Tally::kSends},
     {"hw_counters/retry_exceeded_err", Tally::kRetriesExhausted},
     {"hw_counters/retry_rnr_exceeded_err", Tally::kRnrRetriesExhausted},
@@ -116,7 +121,10 @@ inline constexpr CounterFile kCounterFiles[] = {
     {"hw_counters/resp_local_length_error", Tally::kReceivesTooShort},
     {"hw_counters/resp_remote_access_errors", Tally::kAccessNaksSent},
     {"hw_counters/rnr_nak_retry_err", Tally::kRnrNaksReceived},
+    {"hw_counters/rx_atomic_requests", Tally::kAtomicsServed},
     {"hw_counters/rx_icrc_encapsulated", Tally::kBadIcrcs},
+    {"hw_counters/rx_read_requests", Tally::kReadsServed},
+    {"hw_counters/rx_write_requests", Tally::kWritesServed},
 };
 
 // One resource. The netlink attributes that describe it follow.

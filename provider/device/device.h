@@ -103,6 +103,8 @@ class Device final : public Task, private rvt::Host, private PacketSink, net::Fa
   bool Send();
   // Send, after `count` requests were posted, unless the scheduler expects more at once.
   void SendPosted(size_t count);
+  // Hands the engine packets that the port has taken in.
+  void Deliver(std::span<const rvt::IncomingPacket> packets);
   bool Pump() override;
   rvt::Time NextDeadline() const override;
   // Says farewell to the peers, for a process that is about to exit.

@@ -72,6 +72,14 @@ void PortCounters::OnReceived(std::span<const rvt::IncomingPacket> packets) {
   Add(kWordsReceived, bytes / kWordBytes);
 }
 
+void PortCounters::OnServed(const rvt::Served& so_far) {
+  Add(kSendsServed, so_far.sends - served_.sends);
+  Add(kWritesServed, so_far.writes - served_.writes);
+  Add(kReadsServed, so_far.reads - served_.reads);
+  Add(kAtomicsServed, so_far.atomics - served_.atomics);
+  served_ = so_far;
+}
+
 void PortCounters::OnMark(rvt::Qpn, rvt::Mark mark) {
   switch (mark) {
     case rvt::Mark::kAckTimeout:

@@ -20,6 +20,7 @@ class PortCounters final : public rvt::Observer {
 
   void OnSent(std::span<const rvt::OutgoingPacket> packets);
   void OnReceived(std::span<const rvt::IncomingPacket> packets);
+  void OnServed(const rvt::Served& so_far);
   void OnDiscarded(size_t packets) { Add(topology::Tally::kDiscarded, packets); }
 
   uint32_t NextNumber(topology::Listed kind);
@@ -35,6 +36,7 @@ class PortCounters final : public rvt::Observer {
       lane_->counts[rvt::Raw(tally)].fetch_add(count, std::memory_order_relaxed);
   }
 
+  rvt::Served served_;
   topology::Tallies* tallies_ = nullptr;
   topology::Tallies::Lane* lane_ = nullptr;
 };

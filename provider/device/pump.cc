@@ -101,14 +101,19 @@ void Device::OnPackets(std::span<const rvt::IncomingPacket> packets) {
   if (injector_.BlocksIncoming(engine_.now())) return;
   if (!is_gated() && !multicast_.in_use() && !detour_) {
     counters_.OnReceived(packets);
-    return engine_.Receive(packets);
+    return Deliver(packets);
   }
   for (rvt::IncomingPacket packet : packets) {
     if (is_gated() && !gate_->Admits(*this, packet.route.source)) continue;
     multicast_.RestoreDestination(packet.route);
     counters_.OnReceived({&packet, 1});
-    if (!detour_ || !detour_->TakeIncoming(packet)) engine_.Receive({&packet, 1});
+    if (!detour_ || !detour_->TakeIncoming(packet)) Deliver({&packet, 1});
   }
+}
+
+void Device::Deliver(std::span<const rvt::IncomingPacket> packets) {
+  engine_.Receive(packets);
+  counters_.OnServed(engine_.served());
 }
 
 void Device::OnUnreachable(const rvt::Route& route, rvt::Bytes start) {

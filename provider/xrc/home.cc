@@ -66,7 +66,7 @@ void Home::Run() {
     const HeldRequest request = std::move(held_.front());  // a refusal would clear `held_`
     held_.pop_front();
     const rvt::IncomingPacket packet = {request.bytes, request.route};
-    if (outcome == Outcome::kOurs) engine().Receive({&packet, 1});
+    if (outcome == Outcome::kOurs) device_.Deliver({&packet, 1});
   }
 }
 

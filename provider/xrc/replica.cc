@@ -46,7 +46,7 @@ void Replica::OnMessage(Channel& from, const Message& message, rvt::Bytes packet
   if (packet.empty() || message.resets != resets_) return;
   if (message.kind == kFirstRequest) engine().GoOnFrom(*queue(), message.progress);
   const rvt::IncomingPacket request = {packet, message.route};
-  engine().Receive({&request, 1});
+  device_.Deliver({&request, 1});
   serial_ = message.serial;
   progressed_ = true;
 }

@@ -15,6 +15,7 @@ struct Environment {
   EventStream events;
   Time hurry_until;         // peers have stalled, so shared budgets are written off sooner (RC-99)
   uint32_t long_holds = 0;  // so far, by Config::first_completions_delay
+  Served served;
 
   bool Planted(Mutant mutant) const { return kMutantsLinked && config.mutant == mutant; }
 };

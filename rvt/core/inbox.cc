@@ -118,6 +118,7 @@ Inbox::Outcome Inbox::PlaceWrite(const Packet& packet) {
 void Inbox::Finish(const Header& last, uint32_t source_address) {
   const OpcodeInfo& info = last.info();
   const bool send = info.family == Family::kSend;
+  ++(send ? qp_.env.served.sends : qp_.env.served.writes);
   if (!send && !info.immediate) return AbandonMessage();
 
   Cq::Entry entry = EntryFor(send ? Operation::kReceive : Operation::kReceiveWriteWithImmediate,

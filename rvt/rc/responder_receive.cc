@@ -166,6 +166,7 @@ void Responder::OnRead(const Header& header) {
     return Refuse(NakCode::kAccess);
   }
   Accept(std::move(entry), psns);
+  ++qp_.env.served.reads;
   read_depth_.OnRequest(header);
 }
 
@@ -189,6 +190,7 @@ void Responder::OnAtomic(const Packet& packet) {
   const std::optional<uint64_t> before = Execute(packet);
   if (!before) return Refuse(NakCode::kAccess);
   Accept({.kind = AckEntry::Kind::kAtomic, .opcode = header.opcode, .result = *before}, 1);
+  ++qp_.env.served.atomics;
   read_depth_.OnRequest(header);
 }
 

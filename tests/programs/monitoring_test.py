@@ -85,7 +85,7 @@ def test_counters_sum_the_processes_of_the_job(host, options):
     job = host.run(["bash", "-ec", script], options)
     counters = read_counters(job.stdout)
     assert len(job.stats) == 2
-    assert counters["rdma_sends"] == 100
+    assert counters["rdma_sends"] == counters["rdma_recvs"] == 100
     assert counters["port_xmit_packets"] == counters["sent_pkts"] == job.total("packets_sent")
     assert counters["port_xmit_data"] * 4 == job.total("bytes_sent")
     assert counters["port_rcv_packets"] == counters["rcvd_pkts"]
@@ -110,6 +110,18 @@ def test_counters_show_trouble(host, fault, expected):
     assert expected.items() <= counters.items()
     [statistic] = json.loads(text.splitlines()[-1])
     assert statistic["sent_pkts"] == counters["sent_pkts"] > 100
+
+
+@pytest.mark.parametrize("program, counter", [
+    ("ib_write_bw -s 64", "write"), ("ib_write_bw -s 262144", "write"),
+    ("ib_read_bw -s 64", "read"), ("ib_atomic_bw", "atomic")])
+def test_a_request_is_counted_once_under_loss(host, program, counter):
+    line = f"{program} -F -n 100 >/dev/null"
+    script = f"{line} & sleep 1; {line} 127.0.0.1; wait $!; grep . {PORT}/hw_counters/rx_*_requests"
+    job = host.run(["sh", "-ec", script], [*VIRTUAL, "--loss", "5%"])
+    assert job.total("retransmits") > 0
+    assert {name: count for name, count in read_counters(job.stdout).items() if count} == {
+        f"rx_{counter}_requests": 100}
 
 
 def test_counters_show_failed_work(host):
