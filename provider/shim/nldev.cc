@@ -61,6 +61,16 @@ class Device {
 
   uint64_t Number(const char* file) { return strtoull(Text(file), nullptr, 0); }
 
+  // Scripts bind rdma_cm to this interface's address, and a loopback one would give them no device.
+  const char* Interface() {
+    for (int gid = 0;; ++gid) {
+      char file[48];
+      snprintf(file, sizeof file, "ports/1/gid_attrs/ndevs/%d", gid);
+      if (*Text(file) == '\0') return "lo";
+      if (strcmp(text_, "lo") != 0) return text_;
+    }
+  }
+
   // The first four groups of a GUID or a GID.
   uint64_t HexGroups(const char* file) {
     uint64_t value = 0;
@@ -115,7 +125,7 @@ Attributes DescribePort(Device& device) {
     attributes.Put32(RDMA_NLDEV_ATTR_SM_LID, device.Number("ports/1/sm_lid"));
     attributes.Put8(RDMA_NLDEV_ATTR_LMC, device.Number("ports/1/lid_mask_count"));
   } else {
-    const char* interface = device.Text("ports/1/gid_attrs/ndevs/0");
+    const char* interface = device.Interface();
     attributes.Put32(RDMA_NLDEV_ATTR_NDEV_INDEX, if_nametoindex(interface));
     attributes.PutText(RDMA_NLDEV_ATTR_NDEV_NAME, interface);
   }

@@ -61,6 +61,12 @@ def test_the_tools_agree_with_verbs(host):
         "link softrvt0/1 state ACTIVE physical_state LINK_UP netdev lo".split())
 
 
+def test_the_link_names_an_interface_besides_loopback(two_hosts):
+    host, _ = two_hosts()
+    [link] = json.loads(output(host, "rdma -j link"))
+    assert f"inet {host.address}/" in output(host, f"ip address show {link['netdev']}")
+
+
 def test_the_tools_show_failures(host):
     options = ["--devices", 3, "--fault", "port down on softrvt1",
                "--fault", "remove device on softrvt0"]
