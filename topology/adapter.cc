@@ -104,6 +104,7 @@ constexpr struct {
     {"capabilities.reg_mr_ex", SetSwitch<&Adapter::reg_mr_ex>},
     {"capabilities.null_mr", SetSwitch<&Adapter::null_mr>},
     {"capabilities.on_demand_paging", SetSwitch<&Adapter::on_demand_paging>},
+    {"capabilities.unreliable_paging", SetSwitch<&Adapter::unreliable_paging>},
     {"capabilities.parent_domains", SetSwitch<&Adapter::parent_domains>},
     {"capabilities.srq_resize", SetSwitch<&Adapter::srq_resize>},
     {"strictness.require_gid", SetSwitch<&Adapter::require_gid>},

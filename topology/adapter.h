@@ -53,7 +53,8 @@ struct Adapter {
   bool reg_mr_ex = true;
   bool null_mr = true;
   bool on_demand_paging = true;
-  bool parent_domains = true;  // and thread domains
+  bool unreliable_paging = true;  // advertised for more of UC and UD than UD's sends
+  bool parent_domains = true;     // and thread domains
   bool srq_resize = true;
   rvt::Recovery recovery = rvt::Recovery::kClassic;  // unless --recovery is given
 

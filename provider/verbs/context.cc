@@ -200,7 +200,9 @@ ibv_odp_caps PagingCapabilities() {
   const uint32_t uc = ud | IBV_ODP_SUPPORT_WRITE;
   const bool atomics = adapter.atomic_cap != topology::Atomics::kNone;
   const uint32_t rc = uc | IBV_ODP_SUPPORT_READ | (atomics ? IBV_ODP_SUPPORT_ATOMIC : 0);
-  return {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {rc, adapter.uc ? uc : 0, ud}};
+  const uint64_t general = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+  if (!adapter.unreliable_paging) return {general, {rc, 0, IBV_ODP_SUPPORT_SEND}};
+  return {general, {rc, adapter.uc ? uc : 0, ud}};
 }
 
 int QueryDevice(ibv_context* context, const ibv_query_device_ex_input* input,

@@ -29,6 +29,16 @@ def test_what_is_advertised_is_enforced(host, profile):
     host.run(["verbs_cases", "--gtest_filter=Adapter.*"], ["--profile", profile])
 
 
+def test_connectx_advertises_no_paging_for_unreliable_receives(host):
+    def between(options):
+        words = host.run(["ibv_devinfo", "-v"], options).stdout.split()
+        return words[words.index("uc_odp_caps:"):words.index("xrc_odp_caps:")]
+
+    assert between(["--profile", "connectx"]) == (
+        "uc_odp_caps: NO SUPPORT ud_odp_caps: SUPPORT_SEND".split())
+    assert between([]).count("SUPPORT_RECV") == 2
+
+
 def test_lowered_limits_are_enforced(host):
     limits = ["max_qp=3", "memlock=4MiB", "max_res_rd_atom=32", "max_sge_rd=1"]
     options = [word for limit in limits for word in ("--limit", limit)]
