@@ -254,6 +254,22 @@ void Streams() {
   std::printf("\nport %d at %ld\n", address.sin_port, Clock::now().time_since_epoch().count());
 }
 
+// mpirun gives each rank a pseudo-terminal, and watches them with epoll.
+void Terminal() {
+  const int master = posix_openpt(O_RDWR | O_NOCTTY);
+  Require(master >= 0 && unlockpt(master) == 0);
+  const int terminal = open(ptsname(master), O_RDWR | O_NOCTTY);
+  const int epoll = epoll_create1(0);
+  epoll_event event = {.events = EPOLLIN};
+  Require(epoll_ctl(epoll, EPOLL_CTL_ADD, master, &event) == 0);
+  for (int round = 0; round < 2000; ++round) {
+    char byte = 'x';
+    Require(write(terminal, &byte, 1) == 1);
+    Require(epoll_wait(epoll, &event, 1, 0) == 1);
+    Require(read(master, &byte, 1) == 1);
+  }
+}
+
 void Spin() {
   auto& turn = Shared<std::atomic<int>>();
   pthread_spinlock_t& lock = const_cast<pthread_spinlock_t&>(Shared<int>());
@@ -347,6 +363,7 @@ int main(int argc, char** argv) {
                                                    {"signals", Signals},
                                                    {"spin", Spin},
                                                    {"streams", Streams},
+                                                   {"terminal", Terminal},
                                                    {"timers", Timers},
                                                    {"poll-under-lock", PollUnderLock},
                                                    {"stale-after-unlock", StaleAfterUnlock}};

@@ -1,10 +1,13 @@
 // poll, select and epoll: the kernel is asked with no timeout, and the waiting is ours.
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/select.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "replay/guest/call.h"
 #include "replay/guest/calls/file.h"
@@ -16,12 +19,42 @@ Nanos DeadlineInMilliseconds(int timeout) {
   return timeout < 0 ? kNever : After(*job, timeout * kMillisecond);
 }
 
+// What is written to a pseudo-terminal arrives by way of a kernel worker. poll and read wait for
+// that, but epoll does not, so the terminals that it watches are polled first.
+class EpolledTerminals {
+ public:
+  bool any() const { return count_ > 0; }
+
+  void AddIfTerminal(int fd) {
+    termios settings = {};
+    if (std::ranges::count(all(), fd, &pollfd::fd) > 0 ||
+        Kernel(SYS_ioctl, fd, TCGETS, &settings) != 0) {
+      return;
+    }
+    if (count_ == terminals_.size()) return Raise(Notice::kTableFull, "terminals under epoll");
+    terminals_[count_++] = {fd, POLLIN};
+  }
+
+  void AwaitWorker() {
+    if (any()) Kernel(SYS_poll, terminals_.data(), count_, 0);
+  }
+
+ private:
+  std::span<pollfd> all() { return {terminals_.data(), count_}; }
+
+  std::array<pollfd, 1024> terminals_ = {};  // polling a number that has been reused does no harm
+  size_t count_ = 0;
+};
+
+constinit EpolledTerminals epolled_terminals;
+
 // `look` returns how many descriptors are ready.
 template <typename Look>
 long WaitUntilReady(const Call& call, const Wait& wait, Look look) {
   const bool only_looks = wait.deadline <= job->now;
   bool waited = false;
   const long result = Await(call, wait, [&] {
+    epolled_terminals.AwaitWorker();
     const long ready = look();
     waited |= ready == 0;
     return ready == 0 ? kNotYet : ready;
@@ -119,9 +152,14 @@ long Epoll(Call& call) {
                      .descriptor = call.Int(0),
                      .outside = OwnProcess().watches_outside,
                      .mask = call.number == SYS_epoll_wait ? nullptr : call.Pointer<uint64_t>(4)};
-  return WaitUntilReady(call, wait, [&] {
-    return Kernel(SYS_epoll_wait, call.Int(0), call.argument[1], call.Int(2), 0);
-  });
+  epoll_event* const events = call.Pointer<epoll_event>(1);
+  const long count = WaitUntilReady(
+      call, wait, [&] { return Kernel(SYS_epoll_wait, call.Int(0), events, call.Int(2), 0); });
+  // They come in the order in which they became ready, which for a terminal is up to the worker.
+  if (count > 1 && epolled_terminals.any()) {
+    std::sort(events, events + count, [](auto a, auto b) { return a.data.u64 < b.data.u64; });
+  }
+  return count;
 }
 
 long ControlEpoll(Call& call) {
@@ -129,6 +167,7 @@ long ControlEpoll(Call& call) {
   if (result != 0 || call.Int(1) == EPOLL_CTL_DEL) return result;
   if (call.Pointer<epoll_event>(3)->events & EPOLLIN) {
     OwnProcess().watches_outside |= AwaitsOutsideInput(call.Int(2));
+    epolled_terminals.AddIfTerminal(call.Int(2));
   }
   Stir(*job, kDescriptors);
   return 0;
