@@ -12,7 +12,7 @@
 #include "provider/schedule/quiet_thread.h"
 
 // The linker puts these around the code of this library.
-extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], _etext[];
 
 namespace softrvt::provider {
 namespace {
@@ -45,7 +45,7 @@ replay::Api* FindJob() {
 
 VirtualScheduler::VirtualScheduler(replay::Api& job, SharedNetwork& network)
     : job_(job), network_(network), self_(job.Self()) {
-  job.IgnoreLocksOf({+__ehdr_start, +__etext});
+  job.IgnoreLocksOf({+__ehdr_start, +_etext});
 }
 
 std::unique_ptr<Link> VirtualScheduler::MakeLink(Device::Config& config) {
