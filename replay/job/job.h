@@ -89,9 +89,11 @@ struct SignalAction {
 
 struct Process {
   bool used = false;
-  bool doomed = false;        // it is dying, and nothing may run until it is dead
-  bool stopped = false;       // by SIGSTOP
-  bool uncontrolled = false;  // its program cannot load the guest library
+  bool doomed = false;               // it is dying, and nothing may run until it is dead
+  bool stopped = false;              // by SIGSTOP
+  bool stop_unreported = false;      // wait has yet to say that it has stopped, or continued
+  bool ignores_child_stops = false;  // SA_NOCLDSTOP
+  bool uncontrolled = false;         // its program cannot load the guest library
   bool dies_with_parent = false;
   bool watches_outside = false;  // it has put a descriptor from outside the job in an epoll set
   pid_t pid = 0;

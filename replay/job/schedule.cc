@@ -28,6 +28,7 @@ Process* AddProcess(Job& job, int parent) {
   process->start = job.now;
   if (parent != kNobody) {
     process->name = job.processes[parent].name;
+    process->ignores_child_stops = job.processes[parent].ignores_child_stops;
     process->reserved_actions = job.processes[parent].reserved_actions;
   }
   process->used = true;

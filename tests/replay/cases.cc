@@ -195,6 +195,33 @@ void Signals() {
   Require(StatusOf(counter) == 0);
 }
 
+void Stops() {
+  Handle(SIGCHLD, SA_RESTART);
+  const pid_t child = Fork([] {
+    raise(SIGSTOP);
+    while (true) pause();
+  });
+  int status = 0;
+  Require(waitpid(child, &status, WUNTRACED) == child && handled == 1);
+  Require(WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP);
+  Require(waitpid(-1, &status, WUNTRACED | WCONTINUED | WNOHANG) == 0);
+  kill(child, SIGCONT);
+  Require(waitpid(-1, &status, WUNTRACED | WNOHANG) == 0);
+  Require(waitpid(0, &status, WCONTINUED) == child && WIFCONTINUED(status));
+  sleep(1), sleep(1);
+  Require(handled == 2);
+
+  Handle(SIGCHLD, SA_RESTART | SA_NOCLDSTOP);
+  kill(child, SIGSTOP);
+  for (const int keep : {WNOWAIT, 0}) {
+    siginfo_t news = {};
+    Require(waitid(P_PID, child, &news, WSTOPPED | keep) == 0 && news.si_pid == child);
+    Require(news.si_code == CLD_STOPPED && news.si_status == SIGSTOP && handled == 2);
+  }
+  kill(child, SIGKILL);
+  Require(waitpid(child, &status, WUNTRACED | WCONTINUED) == child && WIFSIGNALED(status));
+}
+
 void Processes() {
   pid_t child = 0;
   const char* const line[] = {"sh", "-c", "sleep 3600; exit 3", nullptr};
@@ -362,6 +389,7 @@ int main(int argc, char** argv) {
                                                    {"randomness", Randomness},
                                                    {"signals", Signals},
                                                    {"spin", Spin},
+                                                   {"stops", Stops},
                                                    {"streams", Streams},
                                                    {"terminal", Terminal},
                                                    {"timers", Timers},

@@ -27,7 +27,7 @@ def shell(script):
 
 
 @pytest.mark.parametrize("case", ["clocks", "timers", "signals", "processes", "streams", "spin",
-                                  "randomness", "interleaving", "terminal"])
+                                  "randomness", "interleaving", "terminal", "stops"])
 def test_it_behaves_and_repeats(host, case):
     assert run(host, ["cases", case], ["--verify"]).stderr.endswith(SAME)
 

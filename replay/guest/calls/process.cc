@@ -9,6 +9,8 @@
 #include <algorithm>
 
 #include "replay/guest/call.h"
+#include "replay/guest/calls/file.h"
+#include "replay/guest/calls/stop.h"
 
 namespace softrvt::replay {
 namespace {
@@ -109,31 +111,59 @@ long Exit(Call& call) {
   return call.PassOn();
 }
 
-// `found` tells from the call's result whether a child had news.
-template <typename Found>
-long WaitForChild(Call& call, int options_index, int usage_index, Found found) {
+// `look` makes the call, and returns kNotYet if no child has news.
+template <typename Look>
+long WaitForChild(Call& call, int options_index, int usage_index, Look look) {
   if (Self().tracer) return call.PassOn();
   const bool blocks = !(call.Int(options_index) & WNOHANG);
   call.argument[options_index] |= WNOHANG;
-  const long result = Await(call, {.events = kSignals, .restartable = true}, [&] {
-    const long outcome = call.PassOn();
-    return outcome >= 0 && !found(outcome) && blocks ? kNotYet : outcome;
-  });
+  const long result =
+      blocks ? Await(call, {.events = kSignals, .restartable = true}, look) : look();
+  if (result == kNotYet) return Idle(call.name), 0;
   if (result < 0) return result;
-  if (!found(result)) return Idle(call.name), result;
   if (rusage* usage = call.Pointer<rusage>(usage_index)) *usage = {};
   NoteUsefulCall();
   return result;
 }
 
 long Wait4(Call& call) {
-  return WaitForChild(call, 2, 3, [](long result) { return result != 0; });
+  return WaitForChild(call, 2, 3, [&]() -> long {
+    if (const long result = call.PassOn()) return result;
+    const std::optional<siginfo_t> report = TakeStopReport(call.Int(0), call.Int(2));
+    if (!report) return kNotYet;
+    constexpr int kContinued = 0xffff;
+    if (int* status = call.Pointer<int>(1)) {
+      *status = report->si_code == CLD_STOPPED ? W_STOPCODE(SIGSTOP) : kContinued;
+    }
+    return report->si_pid;
+  });
+}
+
+// Whom a call of waitid waits for, as kill(2) would name them.
+pid_t AwaitedBy(const Call& call) {
+  switch (call.Int(0)) {
+    case P_ALL:
+      return -1;
+    case P_PID:
+      return call.Int(1);
+    case P_PGID:
+      return -call.Int(1);
+    default:
+      return ProcessOfDescriptor(call.Int(1));
+  }
 }
 
 long WaitId(Call& call) {
   siginfo_t own = {};
   if (!call.argument[2]) call.argument[2] = AsRegister(&own);
-  return WaitForChild(call, 3, 4, [&](long) { return call.Pointer<siginfo_t>(2)->si_pid != 0; });
+  siginfo_t* const news = call.Pointer<siginfo_t>(2);
+  return WaitForChild(call, 3, 4, [&]() -> long {
+    if (const long result = call.PassOn(); result != 0 || news->si_pid != 0) return result;
+    const std::optional<siginfo_t> report = TakeStopReport(AwaitedBy(call), call.Int(3));
+    if (!report) return kNotYet;
+    *news = *report;
+    return 0;
+  });
 }
 
 long Control(Call& call) {

@@ -1,6 +1,7 @@
 // Sending, masking and awaiting signals.
 #include "replay/guest/call.h"
 #include "replay/guest/calls/file.h"
+#include "replay/guest/calls/stop.h"
 
 namespace softrvt::replay {
 namespace {
@@ -15,6 +16,8 @@ long SetAction(Call& call) {
     if (given) *kept = action;
     return 0;
   }
+  if (given && call.Int(0) == SIGCHLD)
+    OwnProcess().ignores_child_stops = action.flags & SA_NOCLDSTOP;
   action.mask &= ~kReservedMask;
   if (given) call.argument[1] = AsRegister(&action);
   return call.PassOn();
@@ -79,13 +82,6 @@ long TimedWait(Call& call) {
   return -EAGAIN;
 }
 
-// `target` is as for kill(2).
-bool IsTarget(const Process& process, pid_t target) {
-  if (target > 0) return process.pid == target;
-  if (target == -1) return &process != &OwnProcess();
-  return Kernel(SYS_getpgid, process.pid) == (target == 0 ? Kernel(SYS_getpgid, 0) : -target);
-}
-
 // SIGKILL and SIGSTOP cannot be blocked, so they would act while others run. The supervisor waits
 // for the death, and a stop only keeps the token away.
 long Send(Call& call, pid_t target, int signal_index) {
@@ -97,7 +93,7 @@ long Send(Call& call, pid_t target, int signal_index) {
     for (Process& process : job->processes.all()) {
       if (!process.used || !IsTarget(process, target)) continue;
       process.doomed |= signal == SIGKILL;
-      process.stopped = signal == SIGSTOP;
+      SetStopped(process, signal == SIGSTOP);
     }
   }
   const long result = signal == SIGSTOP ? 0 : call.PassOn();
