@@ -284,5 +284,25 @@ TEST_F(SharedXrc, AnOpenedQpFailsWhenItsMakerIsGone) {
   EXPECT_EQ(ibv_destroy_qp(b), 0);
 }
 
+// Disabled because it waits for ten seconds; verbs_test.py runs it in virtual time.
+TEST_F(SharedXrc, DISABLED_AStoppedMakerHangsNobody) {
+  const auto maker = Fork([&](const Line& parent) {
+    parent.Tell(NewReceiver(Open())->qp_num);
+    pause();
+  });
+  const uint32_t qpn = maker->Hear();
+  b = OpenQp(Open(0), qpn);
+  ASSERT_NE(b, nullptr);
+  kill(maker->pid, SIGSTOP);
+  ASSERT_EQ(waitpid(maker->pid, nullptr, WUNTRACED), maker->pid);
+  ibv_qp_attr attributes = {};
+  ibv_qp_init_attr init = {};
+  EXPECT_EQ(ibv_query_qp(b, &attributes, IBV_QP_STATE, &init), ETIMEDOUT);
+  kill(maker->pid, SIGCONT);
+  MoveToInit(b);
+  EXPECT_EQ(Query(b).qp_state, IBV_QPS_INIT);
+  EXPECT_EQ(ibv_destroy_qp(b), 0);
+}
+
 }  // namespace
 }  // namespace softrvt::verbs_test

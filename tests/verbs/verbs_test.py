@@ -84,6 +84,12 @@ def test_rc_110_shared_xrc_transfers_survive_loss(host, options):
     assert "[  PASSED  ] 3 tests" in process.stdout
 
 
+def test_a_call_to_a_stopped_xrc_maker_times_out(host):
+    line = ["verbs_cases", "--gtest_also_run_disabled_tests", "--gtest_filter=*AStoppedMaker*"]
+    process = host.run(line, ["--virtual"])
+    assert "[  PASSED  ] 1 test" in process.stdout and "does not answer" in process.stderr
+
+
 def test_rc_110_taking_turns_costs_no_retransmission(host):
     line = ["verbs_cases", "--gtest_filter=SharedXrc.Atomics*:SharedXrc.Reads*"]
     process = host.run(line, ["--virtual"])
