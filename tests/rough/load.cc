@@ -63,8 +63,9 @@ void ManyThreads(const std::string&) {
   for (size_t i = 0; i < seen.size(); ++i) Require(seen[i] == i);
 }
 
+void AwaitHeldPackets() { usleep(50'000); }
+
 void PrintFootprint() {
-  usleep(50'000);  // packets that a fault holds back are on the heap until they leave
   const auto entries = [](const char* folder) {
     return std::distance(std::filesystem::directory_iterator(folder), {});
   };
@@ -77,8 +78,14 @@ void PrintFootprint() {
 void Repeat(const std::string& count, auto cycle) {
   const int cycles = std::stoi(count);
   for (int i = 1; i <= cycles; ++i) {
+    // Packets that a fault holds back are on the heap until they leave, and the last batch until
+    // the next is sent. So the cycle before a sample runs alone.
+    const bool samples = i % (cycles / 10) == 0;
+    if (samples) AwaitHeldPackets();
     cycle(i);
-    if (i % (cycles / 10) == 0) PrintFootprint();
+    if (!samples) continue;
+    AwaitHeldPackets();
+    PrintFootprint();
   }
 }
 
@@ -86,7 +93,6 @@ void Repeat(const std::string& count, auto cycle) {
 void CycleVerbs(const std::string& count) {
   Repeat(count, [](int cycle) {
     Device device;
-    // No large one comes just before a sample: the injector keeps the last packets that it sent.
     Traffic traffic(device, cycle % 100 == 50 ? 64 * kPage : 2 * kPage);
     traffic.fill = cycle;
     traffic.Round();
