@@ -149,8 +149,7 @@ FileKind Classify(int fd) {
   if (S_ISCHR(status.st_mode)) {
     constexpr dev_t kRandomDevice = 0x108, kUrandomDevice = 0x109;
     if (status.st_rdev == kRandomDevice || status.st_rdev == kUrandomDevice) return kRandom;
-    termios terminal;
-    if (Kernel(SYS_ioctl, fd, TCGETS, &terminal) != 0) return kPlain;
+    if (!IsTerminal(fd)) return kPlain;
     constexpr dev_t kControllingTerminal = 0x500;
     if (status.st_rdev == kControllingTerminal) return kOutside;
   } else if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) || S_ISBLK(status.st_mode)) {
@@ -161,6 +160,11 @@ FileKind Classify(int fd) {
   }
   if (std::ranges::count(job->outside_files, FileId{status.st_dev, status.st_ino})) return kOutside;
   return S_ISSOCK(status.st_mode) ? kSocket : kChannel;
+}
+
+bool IsTerminal(int fd) {
+  termios settings = {};
+  return Kernel(SYS_ioctl, fd, TCGETS, &settings) == 0;
 }
 
 pid_t ProcessOfDescriptor(int fd) {

@@ -16,6 +16,7 @@ enum class FileKind : uint8_t {
 };
 
 FileKind Classify(int fd);
+bool IsTerminal(int fd);
 
 // The process behind a pidfd, or 0.
 pid_t ProcessOfDescriptor(int fd);

@@ -1,9 +1,7 @@
 // poll, select and epoll: the kernel is asked with no timeout, and the waiting is ours.
 #include <poll.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <sys/select.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,11 +24,7 @@ class EpolledTerminals {
   bool any() const { return count_ > 0; }
 
   void AddIfTerminal(int fd) {
-    termios settings = {};
-    if (std::ranges::count(all(), fd, &pollfd::fd) > 0 ||
-        Kernel(SYS_ioctl, fd, TCGETS, &settings) != 0) {
-      return;
-    }
+    if (std::ranges::count(all(), fd, &pollfd::fd) > 0 || !IsTerminal(fd)) return;
     if (count_ == terminals_.size()) return Raise(Notice::kTableFull, "terminals under epoll");
     terminals_[count_++] = {fd, POLLIN};
   }
@@ -54,7 +48,7 @@ long WaitUntilReady(const Call& call, const Wait& wait, Look look) {
   const bool only_looks = wait.deadline <= job->now;
   bool waited = false;
   const long result = Await(call, wait, [&] {
-    epolled_terminals.AwaitWorker();
+    epolled_terminals.AwaitWorker();  // poll and select may be watching an epoll set
     const long ready = look();
     waited |= ready == 0;
     return ready == 0 ? kNotYet : ready;
